@@ -2,9 +2,9 @@
 
 import msgspec
 
-from broker.brokerage.mirror import borrowed
-from broker.engine.backlog import largest_groups
-from broker.engine.facts import MICRO
+from broker.brokerage.cache import borrowed
+from broker.engine.explain.backlog import largest_groups
+from broker.engine.state.facts import MICRO
 from broker.models import Backlog
 from core import sql
 from jobs import tallies
@@ -14,17 +14,17 @@ GROUPS_SHOWN = 12
 
 
 def note_backlog() -> None:
-    with borrowed() as mirror:
-        mirror.refresh()
-        groups = largest_groups(mirror.scheduler.fleet, mirror.scheduler.queue, GROUPS_SHOWN)
+    with borrowed() as cache:
+        cache.refresh()
+        groups = largest_groups(cache.scheduler.fleet, cache.scheduler.queue, GROUPS_SHOWN)
     Backlog(pk=1, groups=msgspec.to_builtins(groups)).save()
 
 
 def take_sample() -> None:
     """One row for each site, and one without a site for the whole fleet and the queue."""
-    with borrowed() as mirror:
-        mirror.refresh()
-        fleet = mirror.scheduler.fleet
+    with borrowed() as cache:
+        cache.refresh()
+        fleet = cache.scheduler.fleet
         rows = [
             {
                 "site_id": site_id,

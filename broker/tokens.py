@@ -18,8 +18,8 @@ from rest_framework.request import Request
 from broker.models import Token
 from core import journal, sql
 from core.callers import Caller
+from core.group_commit import GroupCommit
 from core.journal import Actor
-from core.together import Together
 from sites.models import Site
 
 _PREFIX = "gpb_"  # lets a secret scanner recognise one
@@ -56,7 +56,7 @@ class _Holder(Struct):
 
 
 def caller_with(secret: str) -> Caller | None:
-    return _look_up_together(_digest(secret))
+    return _look_up_in_group(_digest(secret))
 
 
 def _look_up(digests: Sequence[str]) -> list[Caller | None]:
@@ -74,14 +74,14 @@ def _look_up(digests: Sequence[str]) -> list[Caller | None]:
            LEFT JOIN auth_user u ON u.id = t.user_id LEFT JOIN sites_site s ON s.id = t.site_id
            WHERE t.digest = ANY(%(digests)s) AND t.revoked_at IS NULL AND u.is_active IS NOT false
              AND (t.expires_at > now()) IS NOT false""",
-        often=True,
+        prepare=True,
         digests=sql.as_array(set(digests)),
     )
     callers = {holder.digest: holder.caller for holder in holders}
     return [callers.get(digest) for digest in digests]
 
 
-_look_up_together = Together(_look_up)
+_look_up_in_group = GroupCommit(_look_up)
 
 
 def _digest(secret: str) -> str:

@@ -53,7 +53,7 @@ def _repeat(action: Callable[[], None], every_s: float) -> None:
 _CHORES = {
     # Leases do not lapse while no web process is there to renew them.
     "heartbeat": (partial(heartbeats.beat, "web"), heartbeats.INTERVAL_S),
-    "mirror": (import_string("broker.brokerage.mirror.keep_warm"), 2),
+    "cache": (import_string("broker.brokerage.cache.keep_warm"), 2),
 }
 for _name, _arguments in _CHORES.items():
     threading.Thread(target=_repeat, args=_arguments, name=_name, daemon=True).start()

@@ -1,1 +1,1 @@
-"""What every app shares: input errors, decoding, the change log and the API's conventions."""
+"""What every app shares: the change log, the journal, SQL and the API's conventions."""

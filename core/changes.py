@@ -16,7 +16,7 @@ from django.db.models.functions import Now
 from django.dispatch import Signal
 
 from core import sql
-from core.models import Change, Kind
+from core.models import Change, Topic
 
 KEPT_FOR_S = 900
 _TRUSTED_FOR_S = 600  # the rest allows for a writer's transaction being slow
@@ -24,13 +24,13 @@ _TRUSTED_FOR_S = 600  # the rest allows for a writer's transaction being slow
 committed = Signal()
 
 
-def record(kind: Kind, ids: Collection[int], *, author: str = "", wake: bool = True) -> None:
+def record(kind: Topic, ids: Collection[int], *, author: str = "", wake: bool = True) -> None:
     """Call this inside the transaction that changes the rows."""
     if not ids:
         return
     sql.run(
         recording(kind, "%(ids)s::bigint[]", "%(author)s"),
-        often=True,
+        prepare=True,
         ids=sql.as_array(ids),
         author=author,
     )
@@ -38,7 +38,7 @@ def record(kind: Kind, ids: Collection[int], *, author: str = "", wake: bool = T
         announce()
 
 
-def recording(kind: Kind, ids: str, author: str = "''") -> str:
+def recording(kind: Topic, ids: str, author: str = "''") -> str:
     """The statement itself, to make part of a larger one. Then call `announce`."""
     return f"""INSERT INTO core_change (xid, kind, ids, author)
                VALUES (pg_current_xact_id()::text::bigint, '{kind.value}', {ids}, {author})"""
@@ -81,7 +81,7 @@ class Reader:
                        WHERE (xid BETWEEN %(first)s AND 1::bigint << 62
                               OR xid = ANY(%(unfinished)s::bigint[]))
                          AND author <> %(name)s)""",
-            often=True,
+            prepare=True,
             first=self._first_unseen,
             unfinished=sql.as_array(self._unfinished),
             name=self.name,

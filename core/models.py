@@ -3,12 +3,12 @@ from django.core.validators import RegexValidator
 from django.db import models
 from django.db.models.functions import Now
 
-from core.decoding import NAME_ADVICE, NAME_PATTERN
+from gpubroker.decoding import NAME_ADVICE, NAME_PATTERN
 
 validate_name = RegexValidator(NAME_PATTERN, NAME_ADVICE)
 
 
-class Kind(models.TextChoices):
+class Topic(models.TextChoices):
     SITE = "site"
     NODE = "node"
     PROJECT = "project"
@@ -20,7 +20,7 @@ class Change(models.Model):
     """Which rows a transaction changed. `core.changes` writes and reads these."""
 
     xid = models.BigIntegerField(db_index=True)
-    kind = models.TextField(choices=Kind)
+    kind = models.TextField(choices=Topic)
     ids = ArrayField(models.BigIntegerField())
     author = models.TextField(db_default="")
     made_at = models.DateTimeField(db_default=Now())

@@ -68,7 +68,7 @@ def instances(model: type[M], condition: str, **params: Any) -> list[M]:
     query = f"SELECT {', '.join(columns)} FROM {model._meta.db_table} WHERE {condition}"
     return [
         model.from_db(DEFAULT_DB_ALIAS, columns, list(map(_converted, fields, row)))
-        for row in run(query, often=True, **params)
+        for row in run(query, prepare=True, **params)
     ]
 
 

@@ -91,7 +91,7 @@ class Client(Transport):
 
     def fetch(self, job_id: int, directory: str | Path, *, overwrite: bool = False) -> list[Path]:
         """Write the outputs that the job declared into a directory."""
-        from core import archives
+        from gpubroker import archives
 
         data = self.send("GET", path("jobs", job_id, "outputs")).content
         paths = [Path(directory, name) for name in archives.names_in(data)]

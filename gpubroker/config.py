@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from core.private_files import write_private
 from gpubroker.errors import BrokerError
+from gpubroker.private_files import write_private
 
 
 class Login(NamedTuple):

@@ -5,8 +5,8 @@ from typing import Any
 
 import yaml
 
-from core.decoding import decode_json, decode_text
-from core.errors import InvalidInput, quoted
+from gpubroker.decoding import decode_json, decode_text
+from gpubroker.errors import InvalidInput, quoted
 
 # YAML would read 12.10 as 12.1, `no` as false and 1:30:00 as 5400. These stay as they are written.
 _TEXT_FIELDS = {"command", "env", "name", "project", "sites", "exclude_sites", "outputs", "models"}

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatch
 from pathlib import Path
 
-from core import archives
-from core.errors import InvalidInput
+from gpubroker import archives
+from gpubroker.errors import InvalidInput
 
 _NEVER_SENT = (
     ".git",

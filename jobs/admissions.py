@@ -5,9 +5,9 @@ from collections.abc import Collection
 from django.db import transaction
 
 from core import changes, journal
-from core.errors import InvalidInput, quoted
 from core.journal import Actor
-from core.models import Kind
+from core.models import Topic
+from gpubroker.errors import InvalidInput, quoted
 from jobs.models import Admission, Project
 from sites.models import Site
 
@@ -25,7 +25,7 @@ def admit_only(site: Site, names: Collection[str], by: Actor) -> None:
         raise InvalidInput(f"there is no project {quoted(name)}", "projects")
     site.admissions.all().delete()
     Admission.objects.bulk_create(Admission(site=site, project=p) for p in projects.values())
-    changes.record(Kind.SITE, [site.pk])
+    changes.record(Topic.SITE, [site.pk])
     journal.record(
         by, f"opened {site} to {journal.listed(sorted(projects)) or 'every project'}", site.pk
     )

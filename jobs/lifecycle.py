@@ -15,9 +15,9 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from core import changes, journal, sql
-from core.errors import Conflict
 from core.journal import Actor
-from core.models import Kind
+from core.models import Topic
+from gpubroker.errors import Conflict
 from jobs.models import LIVE, Attempt, Job, JobQuerySet
 from sites.models import Node, Site
 
@@ -129,7 +129,7 @@ def _save(changed: list[tuple[dict[str, Any], LiveAttempt]]) -> None:
                ended_at = new.ended_at, exit_code = new.exit_code, message = new.message
            FROM json_populate_recordset(NULL::jobs_attempt, %(rows)s) new
            WHERE a.id = new.id""",
-        often=True,
+        prepare=True,
         rows=sql.as_json([new for _, new in changed]),
     )
     if moved := [new for old, new in changed if new.ended_at or old["job_state"] != new.job_state]:
@@ -138,7 +138,7 @@ def _save(changed: list[tuple[dict[str, Any], LiveAttempt]]) -> None:
         sql.run(
             "DELETE FROM jobs_allocation WHERE attempt_id = ANY(%(ids)s)", ids=sql.as_array(ended)
         )
-    changes.record(Kind.JOB, [attempt.job_id for attempt in moved], wake=bool(ended))
+    changes.record(Topic.JOB, [attempt.job_id for attempt in moved], wake=bool(ended))
 
 
 def _save_jobs(attempts: list[LiveAttempt]) -> None:
@@ -154,7 +154,7 @@ def _save_jobs(attempts: list[LiveAttempt]) -> None:
                LATERAL (SELECT new.job_state = 'pending') w(waits),
                LATERAL (SELECT NOT waits AND new.handed_out_at IS NOT NULL) r(ran)
            WHERE j.id = new.job_id""",
-        often=True,
+        prepare=True,
         rows=sql.as_json(attempts),
     )
 
@@ -171,7 +171,7 @@ def cancel(jobs: JobQuerySet, by: Actor) -> list[int]:
     Job.objects.filter(pk__in=ids).update(
         state=Job.State.CANCELLED, finished_at=now, outcome=outcome
     )
-    changes.record(Kind.JOB, ids)
+    changes.record(Topic.JOB, ids)
     _record_cancelling_for_others(ids, by)
     with _of_jobs(ids) as attempts:
         for attempt in attempts:
@@ -195,7 +195,7 @@ def fail_waiting(causes: Mapping[int, str]) -> None:
         Job.objects.filter(pk=job_id, state=Job.State.PENDING).update(
             state=Job.State.FAILED, finished_at=timezone.now(), outcome=f"brokerage failed: {cause}"
         )
-    changes.record(Kind.JOB, list(causes), wake=False)
+    changes.record(Topic.JOB, list(causes), wake=False)
 
 
 def settle(job: Job, state: str, by: Actor) -> None:

@@ -8,8 +8,8 @@ from django.utils import timezone
 
 from core import sql
 from core.callers import Caller
-from core.errors import InvalidInput
-from core.log_limits import CHUNK_BYTES, HEAD_BYTES, TAIL_BYTES
+from gpubroker.errors import InvalidInput
+from gpubroker.protocol.log_limits import CHUNK_BYTES, HEAD_BYTES, TAIL_BYTES
 from jobs.models import Attempt, Job, LogChunk
 
 _CHUNKS_AT_ONCE = 5000

@@ -11,8 +11,8 @@ from django.db.models.functions import Now
 
 from core import changes
 from core.callers import Caller
-from core.errors import InvalidInput
-from core.models import Kind, validate_name
+from core.models import Topic, validate_name
+from gpubroker.errors import InvalidInput
 from jobs.requirements.quotas import read_model_quotas
 from jobs.requirements.request import JobRequest
 from sites.models import Gpu, Node, Site
@@ -71,7 +71,7 @@ class Project(models.Model):
     @transaction.atomic
     def save(self, *args: Any, **kwargs: Any) -> None:
         super().save(*args, **kwargs)
-        changes.record(Kind.PROJECT, [self.pk])
+        changes.record(Topic.PROJECT, [self.pk])
 
 
 class Admission(models.Model):

@@ -8,7 +8,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
 from core import changes
-from core.models import Kind
+from core.models import Topic
 from jobs.models import Attempt
 from sites import actions
 from sites.models import Node
@@ -37,7 +37,7 @@ def note_a_start(node_id: int) -> None:
 @transaction.atomic
 def _set_failing_since(node: QuerySet[Node], node_id: int, at: datetime | None) -> None:
     if node.update(failing_since=at):
-        changes.record(Kind.NODE, [node_id], wake=False)
+        changes.record(Topic.NODE, [node_id], wake=False)
 
 
 @transaction.atomic

@@ -67,6 +67,6 @@ def read_jobs(ids: Collection[int]) -> list[JobRow]:
                LATERAL (SELECT * FROM jobs_job WHERE id = wanted.id LIMIT 1) j
            JOIN jobs_project p ON p.id = j.project_id JOIN auth_user u ON u.id = j.submitter_id
            ORDER BY position""",
-        often=True,
+        prepare=True,
         ids=sql.as_array(ids),
     )

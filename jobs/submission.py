@@ -17,10 +17,10 @@ from rest_framework.exceptions import PermissionDenied
 
 from core import changes, sql
 from core.callers import Caller
-from core.decoding import convert
-from core.errors import Conflict, InvalidInput, quoted, unknown
-from core.models import Kind
-from core.together import Together
+from core.group_commit import GroupCommit
+from core.models import Topic
+from gpubroker.decoding import convert
+from gpubroker.errors import Conflict, InvalidInput, quoted, unknown
 from jobs import tallies
 from jobs.models import DEFAULT_PROJECT, Job, Project, Submission, Upload
 from jobs.requirements.request import JobRequest, requirement_of
@@ -117,7 +117,7 @@ def submit(jobs: Sequence[NewJob], caller: Caller) -> Submitted:
         for job in jobs
     ]
     # A long list would keep single jobs waiting.
-    return _insert_together(rows) if len(rows) == 1 else _insert([rows])[0]
+    return _insert_in_group(rows) if len(rows) == 1 else _insert([rows])[0]
 
 
 def _check_room_to_wait(jobs: Sequence[NewJob]) -> None:
@@ -143,9 +143,9 @@ def _insert(lists: Sequence[list[dict[str, object]]]) -> list[Submitted]:
                     max_attempts, retry_on_failure, request, requirement
                 FROM json_populate_recordset(NULL::jobs_job, %(rows)s)
                 RETURNING id
-            ), recorded AS ({changes.recording(Kind.JOB, "ARRAY(TABLE made)")})
+            ), recorded AS ({changes.recording(Topic.JOB, "ARRAY(TABLE made)")})
             SELECT array_agg(id ORDER BY id), statement_timestamp() FROM made""",
-        often=True,
+        prepare=True,
         rows=sql.as_json([row for rows in lists for row in rows]),
     )
     changes.announce()
@@ -153,7 +153,7 @@ def _insert(lists: Sequence[list[dict[str, object]]]) -> list[Submitted]:
     return [(list(islice(in_order, len(rows))), submitted_at) for rows in lists]
 
 
-_insert_together = Together(_insert)
+_insert_in_group = GroupCommit(_insert)
 
 
 @transaction.atomic

@@ -8,8 +8,8 @@ from django.utils import timezone
 from msgspec import Meta, Struct
 
 from core import heartbeats, sql
-from core.decoding import Id, Line, Name, Strict
-from core.errors import InvalidInput
+from gpubroker.decoding import Id, Line, Name, Strict
+from gpubroker.errors import InvalidInput
 from jobs import quarantine
 from jobs.leases import spanned_an_outage
 from jobs.lifecycle import LiveAttempt, live_attempts
@@ -71,13 +71,13 @@ class SyncAnswer(Struct):
 def sync(site: Site, request: SyncRequest) -> SyncAnswer:
     [(node_id, failing_since)] = sql.run(
         "SELECT id, failing_since FROM sites_node WHERE site_id = %(site)s AND name = %(name)s",
-        often=True,
+        prepare=True,
         site=site.pk,
         name=request.node,
     ) or [(None, None)]
     whose = "a.node_id = %(node)s" if request.node else "a.node_id IS NULL AND a.site_id = %(site)s"
-    with live_attempts(f"{LIVE_SQL} AND {whose}", often=True, node=node_id, site=site.pk) as live:
-        if not (live or request.node or site.placement == Site.Placement.SITE):
+    with live_attempts(f"{LIVE_SQL} AND {whose}", prepare=True, node=node_id, site=site.pk) as live:
+        if not (live or request.node or site.placement == Site.PlacementMode.SITE):
             raise InvalidInput(f"{site} has device placement, so each node syncs itself", "node")
         now, unstarted = timezone.now(), [each for each in live if not each.started_at]
         by_id = {attempt.id: attempt for attempt in live}

@@ -11,7 +11,7 @@ def counts(project_ids: Collection[int] | None) -> dict[str, int]:
     found = sql.run(
         """SELECT state, sum(jobs)::bigint FROM jobs_tally
            WHERE %(projects)s::bigint[] IS NULL OR project_id = ANY(%(projects)s) GROUP BY state""",
-        often=True,
+        prepare=True,
         projects=sql.as_array(project_ids),
     )
     return dict.fromkeys(Job.State.values, 0) | dict(found)

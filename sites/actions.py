@@ -9,9 +9,9 @@ from django.db.models import ProtectedError, QuerySet
 from django.dispatch import Signal
 
 from core import changes, journal
-from core.errors import Conflict
 from core.journal import Actor
-from core.models import Kind
+from core.models import Topic
+from gpubroker.errors import Conflict
 from sites import monitoring
 from sites.models import Gpu, Node, Site
 
@@ -42,7 +42,7 @@ def save_site(site: Site, fields: Mapping[str, Any], by: Actor) -> Site:
 @transaction.atomic
 def remove_site(site: Site, by: Actor) -> None:
     list(Site.objects.filter(pk=site.pk).select_for_update())
-    changes.record(Kind.SITE, [site.pk])
+    changes.record(Topic.SITE, [site.pk])
     journal.record(by, f"removed the site {site}", site.pk)
     try:
         site.delete()
@@ -109,7 +109,7 @@ def _change(node: Node, by: Actor, what: str, write: Callable[[], int]) -> None:
     """`write` runs with the node locked. If it changes no row, nothing is recorded."""
     list(_row_of(node).select_for_update(no_key=True).values_list("pk"))
     if write():
-        changes.record(Kind.NODE, [node.pk])
+        changes.record(Topic.NODE, [node.pk])
         journal.record(by, what, node.site_id, node.pk)
 
 

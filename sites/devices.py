@@ -10,8 +10,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from core import sql
-from sites.hardware.classes import GpuClass
-from sites.hardware.merge import Merged
+from gpubroker.hardware.classes import GpuClass
+from gpubroker.hardware.merge import Merged
 from sites.models import Gpu, Node, StoredClass
 
 # The driver and a desktop take a little memory on an idle card.
@@ -42,7 +42,7 @@ def store_devices(
     for row in sql.records(
         _Row,
         "SELECT * FROM sites_gpu WHERE node_id = ANY(%(ids)s) ORDER BY id FOR NO KEY UPDATE",
-        often=len(merged) == 1,
+        prepare=len(merged) == 1,
         ids=sql.as_array(node.pk for node in merged),
     ):
         stored[row.node_id][row.device_id] = row

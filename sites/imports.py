@@ -7,13 +7,13 @@ from django.db import transaction
 from msgspec import Struct
 
 from core import journal
-from core.decoding import convert
-from core.errors import InvalidInput
 from core.journal import Actor
+from gpubroker.decoding import convert
+from gpubroker.errors import InvalidInput
+from gpubroker.formats import read_file
+from gpubroker.formats.inventory import ImportOptions, Inventory, SiteDeclaration
+from gpubroker.hardware.report import NodeReport, normalised
 from sites.actions import save_site, set_node_map
-from sites.formats import read_file
-from sites.formats.inventory import ImportOptions, Inventory, SiteDeclaration
-from sites.hardware.report import NodeReport, normalised
 from sites.models import Site
 from sites.monitoring import Outcome, store_reports
 
@@ -90,9 +90,9 @@ def _declare(declared: SiteDeclaration, by: Actor, notes: list[str]) -> SiteOutc
     }
     stated = {name: value for name, value in fields.items() if value is not None}
     site = Site.objects.filter(name=declared.name).first() or Site(name=declared.name)
-    if site.pk and site.placement != Site.Placement.SITE:
+    if site.pk and site.placement != Site.PlacementMode.SITE:
         notes.append(f"{site} had device placement; its batch system now picks the node")
-    stated["placement"] = Site.Placement.SITE
+    stated["placement"] = Site.PlacementMode.SITE
     if site.pk and all(getattr(site, name) == value for name, value in stated.items()):
         return SiteOutcome(site.name, "unchanged", site.gpu_capable)
     outcome: Literal["created", "changed"] = "changed" if site.pk else "created"
@@ -112,7 +112,7 @@ def _advice(site: Site, outcomes: Sequence[Outcome]) -> list[str]:
         )
     if not site.gpu_capable and any(each.gpus for each in outcomes):
         notes.append(f"{site} is not marked gpu_capable, so it will be sent no GPU job")
-    if site.placement == Site.Placement.DEVICE and site.synced_at is None:
+    if site.placement == Site.PlacementMode.DEVICE and site.synced_at is None:
         notes.append(
             f"no agent has ever synced with {site}, so nothing there will run jobs yet: start "
             f"`gpubroker agent --site {site}` on each node or, for a batch system, set the site's "

@@ -13,8 +13,8 @@ from django.utils import timezone
 
 from core import changes, sql
 from core.callers import Caller
-from core.models import Kind, validate_name
-from sites.hardware.classes import GpuClass
+from core.models import Topic, validate_name
+from gpubroker.hardware.classes import GpuClass
 
 Flag = Literal["silent", "quarantined", "unavailable", "unknown_model", "missing_gpus", "unhealthy"]
 
@@ -34,13 +34,13 @@ class Site(models.Model):
         DRAINING = "draining"
         OFFLINE = "offline"
 
-    class Placement(models.TextChoices):
+    class PlacementMode(models.TextChoices):
         DEVICE = "device", "device: the broker picks the node and GPUs"
         SITE = "site", "site: the site's batch system picks"
 
     name = models.CharField(max_length=253, unique=True, validators=[validate_name])
     state = models.CharField(max_length=16, choices=State, default=State.ONLINE)
-    placement = models.CharField(max_length=16, choices=Placement, default=Placement.DEVICE)
+    placement = models.CharField(max_length=16, choices=PlacementMode, default=PlacementMode.DEVICE)
     gpu_capable = models.BooleanField(
         "GPU capable", default=False, help_text="Without this no GPU job is sent here."
     )
@@ -100,7 +100,7 @@ class Site(models.Model):
     def save(self, *args: Any, **kwargs: Any) -> None:
         super().save(*args, **kwargs)
         self.refresh_from_db(fields=["ttl_s"])
-        changes.record(Kind.SITE, [self.pk])
+        changes.record(Topic.SITE, [self.pk])
 
     @classmethod
     def named(cls, name: str) -> "Site | None":

@@ -12,10 +12,10 @@ from django.utils import timezone
 from msgspec.structs import replace
 
 from core import changes, sql
-from core.models import Kind
+from core.models import Topic
+from gpubroker.hardware.merge import Facts, Merged, differences, merge
+from gpubroker.hardware.report import NodeReport
 from sites.devices import store_devices
-from sites.hardware.merge import Facts, Merged, differences, merge
-from sites.hardware.report import NodeReport
 from sites.models import Node, NodeMapEntry, Site, Snapshot
 
 # Brokerage looks at a node again when it is due to fall silent. A report that arrives around
@@ -66,7 +66,7 @@ def store_reports(site: Site, reports: Sequence[NodeReport], origin: str) -> lis
         """INSERT INTO sites_report (node_id, source, origin, body)
            SELECT (r ->> 0)::bigint, r ->> 1, r ->> 2, r ->> 3 FROM json_array_elements(%(rows)s) r
            ON CONFLICT (node_id, source, origin) DO UPDATE SET body = excluded.body""",
-        often=True,
+        prepare=True,
         rows=sql.as_json([(node.pk, *key, body) for (node, *key), body in accepted.items()]),
     )
     outcomes = _merge_nodes(site, {node for node, *_ in accepted}, latest, now)
@@ -100,7 +100,7 @@ def _with_report(latest: LatestReports, report: NodeReport, origin: str) -> Late
 
 def _lock_site(site: Site) -> None:
     """Keeps the node map still, while other reports go on in parallel."""
-    sql.run("SELECT 1 FROM sites_site WHERE id = %(id)s FOR SHARE", often=True, id=site.pk)
+    sql.run("SELECT 1 FROM sites_site WHERE id = %(id)s FOR SHARE", prepare=True, id=site.pk)
 
 
 def _lock_nodes(site: Site, names: set[str]) -> dict[str, Node]:
@@ -123,7 +123,7 @@ def _latest_reports(nodes: Collection[Node]) -> defaultdict[int, LatestReports]:
     latest = defaultdict[int, LatestReports](dict)
     for node_id, origin, body in sql.run(
         "SELECT node_id, origin, body FROM sites_report WHERE node_id = ANY(%(ids)s)",
-        often=True,
+        prepare=True,
         ids=sql.as_array(node.pk for node in nodes),
     ):
         report = msgspec.json.decode(body, type=NodeReport)
@@ -142,7 +142,7 @@ def _merge_nodes(
             list(latest[node.pk].values()),
             site.ttl,
             models.get(node.name),
-            any_source_revives=site.placement == Site.Placement.SITE,
+            any_source_revives=site.placement == Site.PlacementMode.SITE,
         )
         for node in nodes
     }
@@ -167,7 +167,7 @@ def _merge_nodes(
     Node.objects.bulk_create(
         nodes, update_conflicts=True, unique_fields=["id"], update_fields=_MERGED_FIELDS
     )
-    changes.record(Kind.NODE, announced)
+    changes.record(Topic.NODE, announced)
     return outcomes
 
 

@@ -13,11 +13,11 @@ from rest_framework.exceptions import PermissionDenied
 
 from core import sql
 from core.callers import Caller
-from core.errors import InvalidInput, quoted
 from core.journal import BROKER
+from gpubroker.errors import InvalidInput, quoted
+from gpubroker.formats.pilot import PilotReport
+from gpubroker.hardware.report import NodeReport
 from sites.actions import remove_node
-from sites.formats.pilot import PilotReport
-from sites.hardware.report import NodeReport
 from sites.models import Node, PilotHost, Site
 from sites.monitoring import store_reports
 

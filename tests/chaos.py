@@ -17,10 +17,10 @@ import typer
 from redis import Redis, RedisError
 
 from benchmarks.stack import fresh_broker
+from broker.demo.fleet import Card, SimulatedNode, agent_for
 from broker.stack.processes import stop_together
 from broker.stack.roles import Role
 from gpubroker import Unreachable
-from gpubroker.demo.fleet import Card, SimulatedNode, agent_for
 from tests.support import audit
 
 _CARD = Card("Tesla T4", 15360, "12.2", "535.104.05")

@@ -30,7 +30,7 @@ class TokenAdmin(ScopedAdmin):
     list_filter = [SiteFilter]
     list_select_related = ["user", "site"]
     search_fields = ["name", "starts_with", "site__name", "user__username"]
-    doings = [
+    object_actions = [
         Action(
             "revoke",
             "Revoke",
@@ -112,6 +112,6 @@ class UserAdmin(ForAdministrators, auth_admin.UserAdmin):  # type: ignore[type-a
     fieldsets = [(None, {"fields": ["username", "password", "email", "is_active", "is_superuser"]})]
     list_display = ["username", "email", "is_active", "is_superuser"]
     list_filter = []
-    doings = [
+    object_actions = [
         Action("token", "Issue a token", "It acts as this user.", issue_token, form=TokenForm)
     ]

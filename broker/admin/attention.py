@@ -20,9 +20,9 @@ from django.db.models.functions import Now
 from django.utils.safestring import SafeString
 
 from broker.admin.panels import Panel, address, badge, joined, link
+from gpubroker.hardware.classes import GpuClass
+from gpubroker.hardware.versions import parse_version
 from jobs.models import Job
-from sites.hardware.classes import GpuClass
-from sites.hardware.versions import parse_version
 from sites.models import Gpu, Node, Site, Summary
 
 Row = list[object]
@@ -56,7 +56,7 @@ def attention(site_ids: Collection[int] | None) -> Panel:
     rows = [
         *_nodes(own(Node.objects.prefetch_related("site")), site_ids),
         *_sites(sites),
-        *islice(_barring_nodes(sites.filter(placement=Site.Placement.SITE)), _NAMED * 2),
+        *islice(_barring_nodes(sites.filter(placement=Site.PlacementMode.SITE)), _NAMED * 2),
         *_flagged(own(Job.objects.flagged())),
     ]
     return Panel("Needs attention", ["Problem", "Where", "What to know"], rows, "Nothing does.")

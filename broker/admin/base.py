@@ -19,8 +19,8 @@ from broker.admin import panels
 from broker.admin.fields import text_field
 from broker.admin.panels import Panel
 from broker.admin.scope import caller_of, site_ids_of
-from core.errors import Conflict, InvalidInput
 from core.journal import Actor, listed
+from gpubroker.errors import Conflict, InvalidInput
 from sites.models import Site
 
 _MOST_AT_ONCE = 500
@@ -72,10 +72,10 @@ class SiteFilter(admin.SimpleListFilter):
 
 
 class ScopedAdmin(unfold.admin.ModelAdmin):  # type: ignore[misc]
-    """Read-only by default: changes are `doings`, which call what the API calls."""
+    """Read-only by default: changes are `object_actions`, which call what the API calls."""
 
     site_path = "site"
-    doings: Sequence[Action] = ()
+    object_actions: Sequence[Action] = ()
     allowed_lookups: Sequence[str] = ()
     change_form_outer_before_template = "broker/panels.html"
     list_per_page = 50
@@ -126,7 +126,7 @@ class ScopedAdmin(unfold.admin.ModelAdmin):  # type: ignore[misc]
         return self.change_view(request, object_id)
 
     def shown(self, request: HttpRequest, thing: Any) -> dict[str, Any]:
-        offered = (action for action in self.doings if action.applies(thing))
+        offered = (action for action in self.object_actions if action.applies(thing))
         buttons = [(action.label, self.action_url(action.name, thing.pk)) for action in offered]
         return {"buttons": buttons, "panels": list(self.panels(request, thing))}
 
@@ -152,10 +152,10 @@ class ScopedAdmin(unfold.admin.ModelAdmin):  # type: ignore[misc]
 
             return go_to_form
 
-        return {a.name: (ask(a.name), a.name, a.label) for a in self.doings if a.in_bulk}
+        return {a.name: (ask(a.name), a.name, a.label) for a in self.object_actions if a.in_bulk}
 
     def action_view(self, request: HttpRequest, name: str) -> HttpResponse:
-        action = next((each for each in self.doings if each.name == name), None)
+        action = next((each for each in self.object_actions if each.name == name), None)
         pks = list(filter(_is_id, request.GET.get("ids", "").split(",")))
         things = list(self.get_queryset(request).filter(pk__in=pks[:_MOST_AT_ONCE]))
         if not (action and things) or (len(things) > 1 and not action.in_bulk):

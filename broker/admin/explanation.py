@@ -1,5 +1,5 @@
 from broker.admin.panels import Panel, badge, joined
-from broker.engine.explain import Explanation
+from broker.engine.explain.explanation import Explanation
 
 _MOST_SITES = 60
 

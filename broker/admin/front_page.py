@@ -12,7 +12,7 @@ from django.utils import timezone
 from broker.admin.attention import attention
 from broker.admin.panels import Panel, address, ago, bar, joined, link, page
 from broker.admin.scope import site_ids_of
-from broker.engine.backlog import Group
+from broker.engine.explain.backlog import BacklogGroup
 from broker.fleet_counts import Counts, by_site_and_model
 from broker.models import Backlog, Sample
 from broker.observations import GROUPS_SHOWN
@@ -129,7 +129,7 @@ def _charts(site_ids: Collection[int] | None) -> Iterator[Panel]:
 
 def _backlog(waiting: int, site_ids: frozenset[int] | None) -> Panel:
     stored = Backlog.objects.first()
-    groups = msgspec.convert(stored.groups, list[Group]) if stored and waiting else []
+    groups = msgspec.convert(stored.groups, list[BacklogGroup]) if stored and waiting else []
     if site_ids is not None:
         groups = [group for group in groups if site_ids.intersection(group.site_ids)]
     del groups[GROUPS_SHOWN:]

@@ -24,7 +24,7 @@ class GpuAdmin(ScopedAdmin):
     search_help_text = "The start of a GPU's id, or a node's name."
     ordering = ["pk"]
     sortable_by = ()
-    doings = [
+    object_actions = [
         Action(
             "withdraw",
             "Withdraw",

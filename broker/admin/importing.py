@@ -11,9 +11,9 @@ from django.http import HttpResponse
 from broker.admin.base import Asked, ReasonForm
 from broker.admin.fields import file_field, long_text, text_field
 from broker.admin.panels import Panel, address, badge, page
-from core.errors import InvalidInput
-from sites.formats.accelerators import parse_accelerator
-from sites.formats.inventory import ImportOptions
+from gpubroker.errors import InvalidInput
+from gpubroker.formats.accelerators import parse_accelerator
+from gpubroker.formats.inventory import ImportOptions
 from sites.imports import Imported, apply_import, read_import
 from sites.models import Site
 

@@ -58,7 +58,7 @@ class JobAdmin(ScopedAdmin):
     paginator = InfinitePaginator
     ordering = ["-pk"]
     sortable_by = ()
-    doings = [
+    object_actions = [
         Action(
             "cancel",
             "Cancel",

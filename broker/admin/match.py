@@ -11,8 +11,8 @@ from broker.admin.fields import text_field
 from broker.admin.panels import page
 from broker.admin.scope import caller_of
 from broker.brokerage.explanations import explain_request
-from core.decoding import convert
-from core.errors import InvalidInput, quoted
+from gpubroker.decoding import convert
+from gpubroker.errors import InvalidInput, quoted
 from jobs.models import DEFAULT_PROJECT, Project
 from jobs.requirements.request import JobRequest, requirement_of
 from jobs.submission import NewJob

@@ -47,7 +47,7 @@ class NodeAdmin(ScopedAdmin):
     allowed_lookups = ["problem", "state__exact"]
     search_fields = ["name"]
     ordering = ["site_id", "name"]
-    doings = [
+    object_actions = [
         _state("drain", "Running jobs finish, and no more come.", Node.State.DRAINING),
         _state("resume", "The node takes jobs again.", Node.State.ONLINE),
         Action(

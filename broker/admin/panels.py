@@ -15,7 +15,7 @@ from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
-from broker.engine.wording import duration
+from broker.engine.explain.wording import duration
 
 _TONES = {
     "good": ("online", "fits", "running", "succeeded", "free", "active", "created"),

@@ -15,11 +15,11 @@ from broker.admin.base import Action, Asked, ReasonForm
 from broker.admin.fields import file_field, long_text
 from broker.admin.importing import ImportForm, import_file
 from broker.admin.panels import Panel, address, page
-from core.decoding import decode_json, decode_text
-from core.errors import InvalidInput
+from gpubroker.decoding import decode_json, decode_text
+from gpubroker.errors import InvalidInput
+from gpubroker.formats.node_map import read_node_map
 from jobs.admissions import admit_only, admitted
 from sites import actions
-from sites.formats.node_map import read_node_map
 from sites.models import Site
 
 
@@ -69,7 +69,7 @@ def issue_token(owner: Any, asked: Asked) -> HttpResponse:
     url = shlex.quote(asked.request.build_absolute_uri("/").rstrip("/"))
     if not isinstance(owner, Site):
         where, command = "On their machine", f"gpubroker login {url}"
-    elif owner.placement == Site.Placement.SITE:
+    elif owner.placement == Site.PlacementMode.SITE:
         where, command = "Where sbatch works", f"gpubroker gateway --site {owner} --scheduler slurm"
     else:
         where, command = "On each node, as root", f"gpubroker agent --site {owner}"

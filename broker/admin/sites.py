@@ -15,9 +15,9 @@ from broker.admin.journal import journal_panel
 from broker.admin.panels import Panel, address, ago, badge, facts, joined, link
 from broker.admin.site_actions import SITE_ACTIONS
 from broker.models import Token
-from core.errors import Conflict
 from core.journal import Actor
 from core.models import Entry
+from gpubroker.errors import Conflict
 from jobs.admissions import admitted
 from jobs.models import Job
 from sites.actions import changing_placement, save_site
@@ -47,7 +47,7 @@ class SiteForm(forms.ModelForm):  # type: ignore[type-arg]
 class SiteAdmin(ScopedAdmin):
     site_path = "pk"
     form = SiteForm
-    doings = SITE_ACTIONS
+    object_actions = SITE_ACTIONS
     list_display = ["name", "status", "placement", "gpu_capable", "nodes", "max_gpus", "last_sync"]
     list_filter = ["state", "placement", "gpu_capable"]
     allowed_lookups = [f"{name}__exact" for name in list_filter]

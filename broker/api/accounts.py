@@ -19,8 +19,8 @@ from core.api.bodies import json_body
 from core.api.schema import documented
 from core.api.serializers import JournalledSerializer
 from core.api.views import Endpoint
-from core.decoding import Line, Moment, Name, Strict, convert
-from core.errors import InvalidInput, quoted
+from gpubroker.decoding import Line, Moment, Name, Strict, convert
+from gpubroker.errors import InvalidInput, quoted
 from jobs.models import Project
 from sites.models import Site
 

@@ -6,7 +6,7 @@ from rest_framework.response import Response
 from broker import timings
 from broker.brokerage.explanations import explain_job, explain_request
 from broker.brokerage.passes import run_pass
-from broker.engine.explain import Explanation
+from broker.engine.explain.explanation import Explanation
 from core.api.bodies import json_body
 from core.api.schema import documented
 from core.api.views import Endpoint

@@ -1,8 +1,8 @@
 """One pass: catch up, plan a batch, recheck it and commit, until nothing more can be placed."""
 
+import functools
 import logging
 import time
-from functools import cache
 from math import inf
 from typing import NamedTuple
 
@@ -10,11 +10,11 @@ import msgspec
 from django.db import transaction
 
 from broker import timings
-from broker.brokerage.mirror import Mirror, borrowed
+from broker.brokerage.cache import Cache, borrowed
 from broker.engine.scheduler import Placement
 from broker.models import StoredHold
 from core import changes, sql
-from core.models import Kind
+from core.models import Topic
 from jobs import lifecycle
 
 logger = logging.getLogger(__name__)
@@ -35,8 +35,8 @@ def run_pass(budget_s: float = inf) -> PassResult:
     placed, deadline = 0, time.monotonic() + budget_s
     while True:
         began = time.monotonic()
-        with borrowed() as mirror, transaction.atomic():
-            batch = _run_batch(mirror)
+        with borrowed() as cache, transaction.atomic():
+            batch = _run_batch(cache)
         placed += batch.placed
         if batch.placed:
             timings.note("pass", [seconds := time.monotonic() - began])
@@ -45,22 +45,22 @@ def run_pass(budget_s: float = inf) -> PassResult:
             return batch._replace(placed=placed)
 
 
-def _run_batch(mirror: Mirror) -> PassResult:
+def _run_batch(cache: Cache) -> PassResult:
     # The timeout frees the lock from a process that freezes while holding it.
     sql.run(
         """SELECT set_config('idle_in_transaction_session_timeout', '30s', true),
                   pg_advisory_xact_lock(%(lock)s)""",
-        often=True,
+        prepare=True,
         lock=_LOCK,
     )
-    mirror.refresh()
-    caught_up_with = mirror.log.records_read
-    scheduler, holds_before = mirror.scheduler, mirror.scheduler.holds
-    planned = scheduler.plan(mirror.log.now, BATCH)
-    placements = _unraced(mirror, planned) if planned else []
+    cache.refresh()
+    caught_up_with = cache.log.records_read
+    scheduler, holds_before = cache.scheduler, cache.scheduler.holds
+    planned = scheduler.plan(cache.log.now, BATCH)
+    placements = _validated(cache, planned) if planned else []
     if placements:
-        _write(mirror, placements)
-        waits = [mirror.log.now - placement.since for placement in placements]
+        _write(cache, placements)
+        waits = [cache.log.now - placement.since for placement in placements]
         transaction.on_commit(lambda: timings.note("placement", waits))
     if scheduler.poisonous:
         logger.error(
@@ -69,12 +69,12 @@ def _run_batch(mirror: Mirror) -> PassResult:
         lifecycle.fail_waiting(scheduler.poisonous)
         scheduler.poisonous.clear()
     if scheduler.holds != holds_before:
-        _write_holds(mirror, {*holds_before, *scheduler.holds})
+        _write_holds(cache, {*holds_before, *scheduler.holds})
     has_work = scheduler.has_work or len(placements) < len(planned)
     return PassResult(len(placements), has_work, caught_up_with)
 
 
-def _unraced(mirror: Mirror, planned: list[Placement]) -> list[Placement]:
+def _validated(cache: Cache, planned: list[Placement]) -> list[Placement]:
     """Lock what the plan rests on, and drop the placements whose ground moved meanwhile."""
     bookings = [placement.booking for placement in planned]
     sql.run(
@@ -84,29 +84,29 @@ def _unraced(mirror: Mirror, planned: list[Placement]) -> list[Placement]:
                         ORDER BY id FOR NO KEY UPDATE)
                || ARRAY(SELECT 1 FROM jobs_job WHERE id = ANY(%(jobs)s)
                         ORDER BY id FOR NO KEY UPDATE) IS NULL""",
-        often=True,
+        prepare=True,
         sites=sql.as_array({each.site_id for each in bookings}),
         nodes=sql.as_array({each.node_id for each in bookings if each.node_id}),
         jobs=sql.as_array(each.job_id for each in bookings),
     )
-    changed = mirror.look()
-    nodes = mirror.scheduler.fleet.nodes
-    reported_at = {nodes[node_id].site_id for node_id in changed[Kind.NODE] if node_id in nodes}
+    changed = cache.look()
+    nodes = cache.scheduler.fleet.nodes
+    reported_at = {nodes[node_id].site_id for node_id in changed[Topic.NODE] if node_id in nodes}
     raced = {
         each.job_id
         for each in bookings
-        if each.job_id in changed[Kind.JOB]
-        or each.project_id in changed[Kind.PROJECT]
-        or each.site_id in changed[Kind.SITE]
-        or (each.node_id in changed[Kind.NODE] if each.node_id else each.site_id in reported_at)
+        if each.job_id in changed[Topic.JOB]
+        or each.project_id in changed[Topic.PROJECT]
+        or each.site_id in changed[Topic.SITE]
+        or (each.node_id in changed[Topic.NODE] if each.node_id else each.site_id in reported_at)
     }
-    mirror.doubt(raced)
+    cache.invalidate(raced)
     return [placement for placement in planned if placement.booking.job_id not in raced]
 
 
-def _write(mirror: Mirror, placements: list[Placement]) -> None:
-    fleet = mirror.scheduler.fleet
-    model_of = cache(fleet.kinds.name)
+def _write(cache: Cache, placements: list[Placement]) -> None:
+    fleet = cache.scheduler.fleet
+    model_of = functools.cache(fleet.kinds.name)
     rows = [
         {
             **msgspec.structs.asdict(booking),
@@ -120,7 +120,7 @@ def _write(mirror: Mirror, placements: list[Placement]) -> None:
         }
         for booking, choice, _ in placements
     ]
-    recording = changes.recording(Kind.JOB, "ARRAY(SELECT job_id FROM plan)", "%(author)s")
+    recording = changes.recording(Topic.JOB, "ARRAY(SELECT job_id FROM plan)", "%(author)s")
     sql.run(
         f"""WITH plan AS MATERIALIZED (
                 SELECT nextval('jobs_attempt_id_seq') AS id, *
@@ -144,16 +144,16 @@ def _write(mirror: Mirror, placements: list[Placement]) -> None:
             ), recorded AS ({recording})
             INSERT INTO jobs_allocation (attempt_id, gpu_id, share_mib)
             SELECT id, unnest(gpu_ids), share_mib FROM plan""",
-        often=len(rows) < _FEW,
+        prepare=len(rows) < _FEW,
         rows=sql.as_json(rows),
-        author=mirror.log.name,
+        author=cache.log.name,
     )
 
 
-def _write_holds(mirror: Mirror, job_ids: set[int]) -> None:
+def _write_holds(cache: Cache, job_ids: set[int]) -> None:
     StoredHold.objects.all().delete()
     StoredHold.objects.bulk_create(
         StoredHold(job_id=job_id, facts=msgspec.to_builtins(hold))
-        for job_id, hold in mirror.scheduler.holds.items()
+        for job_id, hold in cache.scheduler.holds.items()
     )
-    changes.record(Kind.HOLD, job_ids, author=mirror.log.name, wake=False)
+    changes.record(Topic.HOLD, job_ids, author=cache.log.name, wake=False)

@@ -5,8 +5,8 @@ from collections.abc import Collection
 import msgspec
 from msgspec import Struct
 
-from broker.engine import mix
-from broker.engine.facts import (
+from broker.engine.place import workload
+from broker.engine.state.facts import (
     CPU_MILLI_PER_GPU,
     MICRO,
     Booking,
@@ -16,12 +16,12 @@ from broker.engine.facts import (
     SiteFacts,
     WaitingJob,
 )
-from broker.engine.ledger import HALF_LIFE_S
+from broker.engine.state.ledger import HALF_LIFE_S
 from broker.models import StoredHold
 from core import sql
+from gpubroker.hardware.classes import GpuClass
 from jobs.models import Attempt
 from jobs.requirements.requirement import from_stored
-from sites.hardware.classes import GpuClass
 from sites.models import StoredClass, Summary
 
 Ids = Collection[int] | None
@@ -119,7 +119,7 @@ def nodes(ids: Collection[int], site_ids: Collection[int]) -> list[NodeRow]:
 
 def jobs(ids: Ids) -> list[JobRow]:
     """Without ids: those that wait, and the latest, from which the mix of requests is learnt."""
-    latest = f"state = 'pending' OR id > (SELECT max(id) - {mix.WINDOW} FROM jobs_job)"
+    latest = f"state = 'pending' OR id > (SELECT max(id) - {workload.WINDOW} FROM jobs_job)"
     return sql.records(
         JobRow,
         f"""SELECT id, project_id, state = 'pending' AS is_waiting, requirement, priority,
@@ -130,7 +130,7 @@ def jobs(ids: Ids) -> list[JobRow]:
                       AND a.state IN ('start_failed', 'failed', 'lost', 'withdrawn')
                 ) END AS setbacks
             FROM jobs_job j WHERE {_among("id", ids, latest)} ORDER BY id""",
-        often=ids is not None,
+        prepare=ids is not None,
         ids=sql.as_array(ids),
     )
 
@@ -145,7 +145,7 @@ def bookings(job_ids: Ids) -> list[Booking]:
                     CASE WHEN a.node_id IS NOT NULL THEN a.assigned_at END)) AS ends_by
             FROM jobs_attempt a JOIN jobs_job j ON j.id = a.job_id
             WHERE a.ended_at IS NULL AND {_among("a.job_id", job_ids)}""",
-        often=job_ids is not None,
+        prepare=job_ids is not None,
         ids=sql.as_array(job_ids),
     )
 

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from broker.engine import holds, packing
-from broker.engine.barring import standing_against
-from broker.engine.demand import Demand
-from broker.engine.facts import Booking, GpuFacts, Hold, WaitingJob
-from broker.engine.fleet import Fleet, Gains
-from broker.engine.mix import Mix
-from broker.engine.places import Place
-from broker.engine.queue import Lane, Queue
-from broker.engine.search import searches_for
+from broker.engine.filter.backfill import standing_against
+from broker.engine.filter.search import searches_for
+from broker.engine.order.queue import JobClass, Queue
+from broker.engine.place import holds, packing
+from broker.engine.place.workload import WorkloadProfile
+from broker.engine.state.demand import Demand
+from broker.engine.state.facts import Booking, GpuFacts, Hold, WaitingJob
+from broker.engine.state.fleet import Fleet, QueueingHints
+from broker.engine.state.places import Place
 
 _HOLDS_REVIEWED_EVERY_S = 1.0
 
@@ -36,7 +36,7 @@ class Scheduler:
     def __init__(self, hold_after_s: float) -> None:
         self.fleet = Fleet()
         self.queue = Queue()
-        self.mix = Mix()
+        self.workload = WorkloadProfile()
         self.holds: Mapping[int, Hold] = {}
         self.poisonous: dict[int, str] = {}  # jobs taken out of the queue, with the cause
         self._hold_after_s = hold_after_s
@@ -44,11 +44,11 @@ class Scheduler:
 
     def forget(self, job_id: int, *, keeps_its_booking: bool = False) -> None:
         self.queue.remove(job_id)
-        self.fleet.release(job_id, gained=not keeps_its_booking)
+        self.fleet.release(job_id, hint=not keeps_its_booking)
 
     def set_holds(self, new: Mapping[int, Hold]) -> None:
         if any(new.get(job_id) != hold for job_id, hold in self.holds.items()):
-            self.fleet.gains.anywhere = True
+            self.fleet.hints.anywhere = True
         self.holds = new
         self.fleet.set_held_nodes({hold.node_id for hold in new.values() if hold.node_id})
 
@@ -56,26 +56,26 @@ class Scheduler:
         """Book up to `limit` jobs. `has_work` then says whether another call could book more."""
         self.fleet.ledger.advance(now)
         self._review_holds(now)
-        self._wake(self.fleet.take_gains())
+        self._wake(self.fleet.take_hints())
         placements: list[Placement] = []
-        for lane in self.queue.in_order(self.fleet.ledger.share):
+        for job_class in self.queue.in_order(self.fleet.ledger.share):
             try:
-                choice = self.choose(lane.first, now)
+                choice = self.choose(job_class.first, now)
             except Exception as error:  # a fault of ours, which must not stall every other job
-                self.poisonous[lane.first.id] = repr(error)[:200]
-                self.queue.remove(lane.first.id)
+                self.poisonous[job_class.first.id] = repr(error)[:200]
+                self.queue.remove(job_class.first.id)
                 continue
             if choice:
-                placements.append(self._book(lane, choice, now))
+                placements.append(self._book(job_class, choice, now))
             else:
-                self.queue.put_to_sleep(lane)
-            if len(placements) == limit or self.fleet.gains.anywhere:
-                break  # a hold has ended, so lanes that were passed over come first again
+                self.queue.put_to_sleep(job_class)
+            if len(placements) == limit or self.fleet.hints.anywhere:
+                break  # a hold has ended, so job_classes that were passed over come first again
         return placements
 
     @property
     def has_work(self) -> bool:
-        return bool(self.queue.awake) or (self.fleet.gains.anywhere and bool(self.queue.asleep))
+        return bool(self.queue.awake) or (self.fleet.hints.anywhere and bool(self.queue.asleep))
 
     def choose(self, job: WaitingJob, now: float) -> Choice | None:
         """Where the job would go now. Alternatives are tried in their order."""
@@ -91,7 +91,9 @@ class Scheduler:
                 if fleet.table.is_batch[rows[0]]:
                     row = packing.best_batch_site(fleet, demand, preferred)
                 else:
-                    row = packing.best_node(fleet.table, demand, preferred, self.mix.worth(fleet))
+                    row = packing.best_node(
+                        fleet.table, demand, preferred, self.workload.costs(fleet)
+                    )
                 place = fleet.table.places[row]
                 devices = demand.devices(place, fleet.load_at(place))
                 assert devices is not None
@@ -112,8 +114,8 @@ class Scheduler:
                 return True
         return False
 
-    def _book(self, lane: Lane, choice: Choice, now: float) -> Placement:
-        job = lane.first
+    def _book(self, job_class: JobClass, choice: Choice, now: float) -> Placement:
+        job = job_class.first
         ends_by = now + job.walltime_s if job.walltime_s and choice.place.node else None
         booking = choice.demand.booking(job.id, choice.place, choice.devices, ends_by)
         self.fleet.book(booking)
@@ -130,19 +132,19 @@ class Scheduler:
                 holds.review(self.fleet, self.queue, self.holds, now - self._hold_after_s)
             )
 
-    def _wake(self, gains: Gains) -> None:
-        if gains == Gains():
+    def _wake(self, hints: QueueingHints) -> None:
+        if hints == QueueingHints():
             return
         table, serving = self.fleet.table, self.fleet.kinds.serving
         with_room = np.zeros(len(self.fleet.kinds), bool)
         with_room[table.kind[table.worth_trying_for_gpus]] = True
-        kinds = np.array([kind for kind in gains.kinds if with_room[kind]], np.intp)
+        kinds = np.array([kind for kind in hints.kinds if with_room[kind]], np.intp)
 
         def may_fit(job: WaitingJob) -> bool:
-            if gains.anywhere or job.project_id in gains.project_ids or not job.requirement.gpus:
+            if hints.anywhere or job.project_id in hints.project_ids or not job.requirement.gpus:
                 return True
             if job.could_not_start_at:
                 return True  # it may have lost the place that it was waiting for instead
             return any(np.count_nonzero(serving(need)[kinds]) for need in job.requirement.gpus)
 
-        self.queue.wake([lane for lane in self.queue.asleep if may_fit(lane.first)])
+        self.queue.wake([job_class for job_class in self.queue.asleep if may_fit(job_class.first)])

@@ -12,10 +12,10 @@ import numpy as np
 from msgspec import Struct
 
 from broker.engine import DEFAULT_HOLD_AFTER_S
-from broker.engine.facts import ProjectFacts, WaitingJob
 from broker.engine.scheduler import Placement, Scheduler
+from broker.engine.state.facts import ProjectFacts, WaitingJob
 from broker.simulation.trace import TraceJob, TraceNode, fill
-from core.errors import InvalidInput
+from gpubroker.errors import InvalidInput
 
 Progress = Callable[[float], object]  # told what further part of the run is done
 
@@ -108,7 +108,7 @@ def _scheduler(nodes: list[TraceNode]) -> Scheduler:
 
 
 def _submit(scheduler: Scheduler, job_id: int, job: TraceJob, now: float) -> None:
-    scheduler.mix.observe(job.requirement)
+    scheduler.workload.observe(job.requirement)
     scheduler.queue.add(WaitingJob(job_id, _PROJECT.id, job.requirement, since=now))
 
 

@@ -8,15 +8,15 @@ from typing import Annotated, TypeVar
 
 from msgspec import Meta, Struct, structs
 
-from broker.engine.facts import GpuFacts, NodeFacts, SiteFacts
-from broker.engine.fleet import Fleet
-from core.decoding import Line, convert, decode_text
-from core.errors import InvalidInput, in_field
+from broker.engine.state.facts import GpuFacts, NodeFacts, SiteFacts
+from broker.engine.state.fleet import Fleet
+from gpubroker.decoding import Line, convert, decode_text
+from gpubroker.errors import InvalidInput, in_field
+from gpubroker.hardware.classes import classify
+from gpubroker.hardware.report import MOST_GPUS_PER_NODE, Device, Mib
 from jobs.requirements.request import JobRequest, requirement_of
 from jobs.requirements.requirement import Requirement
 from jobs.requirements.structured import GpuRequest
-from sites.hardware.classes import classify
-from sites.hardware.report import MOST_GPUS_PER_NODE, Device, Mib
 
 S = TypeVar("S", bound=Struct)
 Count = Annotated[int, Meta(ge=0, le=MOST_GPUS_PER_NODE)]

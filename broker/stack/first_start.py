@@ -10,7 +10,7 @@ from broker import tokens
 from core import changes
 from core.journal import BROKER
 from core.models import Heartbeat
-from core.private_files import kept_secret, write_private
+from gpubroker.private_files import kept_secret, write_private
 from jobs.models import DEFAULT_PROJECT, Project
 
 ADMIN = "admin"

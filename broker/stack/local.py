@@ -19,7 +19,7 @@ from broker.stack.errors import StackError
 from broker.stack.processes import Child, stop_together, wait_until
 from broker.stack.roles import Role
 from broker.stack.servers import Postgres, RedisServer
-from core.private_files import kept_secret, write_private
+from gpubroker.private_files import kept_secret, write_private
 
 _ENVIRONMENT_FILE = "environment.json"
 _EVERY_ADDRESS = ("0.0.0.0", "::")

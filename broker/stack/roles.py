@@ -39,7 +39,7 @@ def become(role: Role, host: str, port: int, secrets_dir: Path) -> None:
     warnings.simplefilter("ignore", SecurityWarning)  # about root, and not JSON
     gc.freeze()  # so that collections do not walk Django again and again
 
-    # One pass runs at a time, and a single process keeps one mirror warm.
+    # One pass runs at a time, and a single process keeps one cache warm.
     worker = [
         "worker",
         "--pool=solo",

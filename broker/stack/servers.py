@@ -16,7 +16,7 @@ from redis import Redis, RedisError
 from broker.stack.errors import StackError
 from broker.stack.processes import Child, wait_until
 from broker.stack.programs import programs_dir
-from core.private_files import kept_secret, write_private
+from gpubroker.private_files import kept_secret, write_private
 
 _DATABASE_ACCOUNT = "gpubroker-db"
 _SETTINGS = [

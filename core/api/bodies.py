@@ -11,8 +11,8 @@ from rest_framework.negotiation import BaseContentNegotiation
 from rest_framework.renderers import BaseRenderer
 from rest_framework.request import Request
 
-from core.decoding import check_value_count, decode_json, decode_text
-from core.errors import InvalidInput, TooLarge
+from gpubroker.decoding import check_value_count, decode_json, decode_text
+from gpubroker.errors import InvalidInput, TooLarge
 
 _MOST_JSON_BYTES = 64 << 20
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 from rest_framework.exceptions import APIException, NotAuthenticated, Throttled, ValidationError
 from rest_framework.response import Response
 
-from core.errors import Conflict, InvalidInput, TooLarge
+from gpubroker.errors import Conflict, InvalidInput, TooLarge
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from rest_framework.pagination import CursorPagination
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from core.errors import InvalidInput, unknown
+from gpubroker.errors import InvalidInput, unknown
 
 
 class Filters(DjangoFilterBackend):  # type: ignore[misc]

@@ -4,7 +4,7 @@ from django.db.models import Model
 from rest_framework.serializers import ModelSerializer
 
 from core import journal
-from core.errors import unknown
+from gpubroker.errors import unknown
 
 M = TypeVar("M", bound=Model)
 

@@ -13,9 +13,9 @@ from rest_framework.viewsets import GenericViewSet
 
 from core.api.bodies import json_body
 from core.callers import Caller
-from core.decoding import Line, convert
-from core.errors import Conflict, in_field, quoted, unknown
 from core.journal import Actor
+from gpubroker.decoding import Line, convert
+from gpubroker.errors import Conflict, in_field, quoted, unknown
 
 T = TypeVar("T")
 M = TypeVar("M", bound=Model)

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from core.errors import InvalidInput, quoted
+from gpubroker.errors import InvalidInput, quoted
 
 _UNIT_S = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 _UNIT_MIB = {"": 1, "m": 1, "g": 1024, "t": 1024**2}
@@ -47,7 +47,7 @@ def variables(assignments: list[str]) -> dict[str, str]:
 
 
 def accelerators(texts: list[str]) -> list[object]:
-    from sites.formats.accelerators import parse_accelerator
+    from gpubroker.formats.accelerators import parse_accelerator
 
     return list(map(parse_accelerator, texts))
 

@@ -5,10 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from core.errors import InvalidInput
 from gpubroker.cli.connection import connect
 from gpubroker.cli.output import AsJson, counted, print_json, print_table, remark, say
-from gpubroker.errors import BrokerError
+from gpubroker.errors import BrokerError, InvalidInput
 
 commands = typer.Typer()
 PANEL = "Running a site"

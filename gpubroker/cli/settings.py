@@ -6,12 +6,12 @@ from typing import Annotated, Any
 
 import typer
 
-from core.errors import InvalidInput, quoted
 from gpubroker.cli import flag_values
 from gpubroker.cli.accounts import PANEL
 from gpubroker.cli.connection import connect
 from gpubroker.cli.flag_values import given
 from gpubroker.cli.output import AsJson, print_json, print_table, say
+from gpubroker.errors import InvalidInput, quoted
 
 commands = typer.Typer()
 site = typer.Typer(help="Add or change a site.", no_args_is_help=True)
@@ -25,13 +25,13 @@ Site = Annotated[str, typer.Option("--site")]
 Reason = Annotated[str | None, typer.Option(help="Kept in the journal.")]
 
 
-class SiteState(StrEnum):
+class State(StrEnum):
     ONLINE = "online"
     DRAINING = "draining"
     OFFLINE = "offline"
 
 
-class Placement(StrEnum):
+class PlacementMode(StrEnum):
     DEVICE = "device"
     SITE = "site"
 
@@ -44,9 +44,9 @@ def save_site(
     gpu_capable: bool | None = None,
     gpu_only: bool | None = None,
     placement: Annotated[
-        Placement | None, typer.Option(help="Who picks the node: we, or its batch system.")
+        PlacementMode | None, typer.Option(help="Who picks the node: we, or its batch system.")
     ] = None,
-    state: SiteState | None = None,
+    state: State | None = None,
     max_gpus: Cap = None,
     max_cpu_jobs: Annotated[int | None, typer.Option(help="For a batch site.")] = None,
     sharing: bool | None = None,

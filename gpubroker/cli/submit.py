@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from core.errors import InvalidInput
 from gpubroker.cli import flag_values, following
 from gpubroker.cli.connection import connect
 from gpubroker.cli.flag_values import given
 from gpubroker.cli.jobs import PANEL, print_explanation
 from gpubroker.cli.output import AsJson, ExitCode, print_json, remark, say
+from gpubroker.errors import InvalidInput
 
 if TYPE_CHECKING:
     from gpubroker.client import Client

@@ -9,7 +9,7 @@ from rest_framework.response import Response
 
 from core.api.bodies import json_body
 from core.api.schema import documented
-from core.decoding import Name, Strict, convert
+from gpubroker.decoding import Name, Strict, convert
 from jobs.admissions import admit_only, admitted
 from jobs.sync import SyncAnswer, SyncRequest, sync
 from sites.api.sites import SiteLookup, own_site

@@ -12,12 +12,12 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from core import archives
 from core.api.bodies import raw_body
 from core.api.schema import documented
 from core.api.views import Endpoint, query
-from core.decoding import Strict
-from core.errors import Conflict
+from gpubroker import archives
+from gpubroker.decoding import Strict
+from gpubroker.errors import Conflict
 from jobs import logs
 from jobs.api.jobs import JobLookup
 from jobs.models import Attempt, Outputs, Upload

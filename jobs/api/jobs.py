@@ -12,8 +12,8 @@ from core.api.bodies import json_body
 from core.api.lists import ByName
 from core.api.schema import documented, one_or_many, schema_of
 from core.api.views import Endpoint, query
-from core.decoding import Id, Line, Name, Strict, convert, read_each
-from core.errors import Conflict, in_field
+from gpubroker.decoding import Id, Line, Name, Strict, convert, read_each
+from gpubroker.errors import Conflict, in_field
 from jobs import lifecycle, tallies
 from jobs.api import shapes
 from jobs.models import Job, JobQuerySet, Project

@@ -7,7 +7,7 @@ from rest_framework.response import Response
 from core.api.bodies import json_body
 from core.api.serializers import JournalledSerializer
 from core.api.views import Endpoint
-from core.errors import InvalidInput
+from gpubroker.errors import InvalidInput
 from jobs.models import DEFAULT_PROJECT, Project
 
 

@@ -9,8 +9,8 @@ from rest_framework.response import Response
 
 from core.api.schema import documented
 from core.api.views import Endpoint, query
-from core.decoding import Line, Name, Strict
-from core.errors import InvalidInput, quoted
+from gpubroker.decoding import Line, Name, Strict
+from gpubroker.errors import InvalidInput, quoted
 from jobs.models import Attempt
 from jobs.usage import Usage, as_csv, usage
 

@@ -7,9 +7,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from core.errors import InvalidInput, quoted
-from sites.hardware.classes import SOLD_SIZE_TOLERANCE
-from sites.hardware.versions import parse_version
+from gpubroker.errors import InvalidInput, quoted
+from gpubroker.hardware.classes import SOLD_SIZE_TOLERANCE
+from gpubroker.hardware.versions import parse_version
 
 Quantity = tuple[int | float, ...]  # a version's parts, or one amount of memory
 Unit = Literal["", "MiB", "GB"]

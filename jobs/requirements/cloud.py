@@ -3,13 +3,13 @@
 import re
 from collections.abc import Sequence
 
-from core.errors import InvalidInput, quoted
+from gpubroker.errors import InvalidInput, quoted
+from gpubroker.hardware.architectures import vendor_named_in
+from gpubroker.hardware.names import names_a_model
+from gpubroker.hardware.report import MOST_GPUS_PER_NODE, Accelerator
 from jobs.requirements.model_names import checked_model
 from jobs.requirements.parts import Part
 from jobs.requirements.requirement import GpuSpec
-from sites.hardware.architectures import vendor_named_in
-from sites.hardware.names import names_a_model
-from sites.hardware.report import MOST_GPUS_PER_NODE, Accelerator
 
 _INSTANCE_TYPE = re.compile(
     r"(?:(?P<resource>(?:nvidia|amd)\.com/gpu)|[\w-]+\.GPU\.(?P<model>[\w -]+?))"

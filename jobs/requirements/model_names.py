@@ -6,10 +6,10 @@ from typing import Any
 
 import re2
 
-from core.errors import InvalidInput, quoted
-from sites.hardware.architectures import microarchitecture_named
-from sites.hardware.classes import GpuClass
-from sites.hardware.names import VARIANTS, ModelName, names_a_model, read_name
+from gpubroker.errors import InvalidInput, quoted
+from gpubroker.hardware.architectures import microarchitecture_named
+from gpubroker.hardware.classes import GpuClass
+from gpubroker.hardware.names import VARIANTS, ModelName, names_a_model, read_name
 
 _FORMS = frozenset({"sxm", "pcie", "nvl"})
 

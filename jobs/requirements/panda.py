@@ -7,16 +7,16 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from core.decoding import Line, Strict, convert, decode_json
-from core.errors import InvalidInput, in_field, quoted, unknown
+from gpubroker.decoding import Line, Strict, convert, decode_json
+from gpubroker.errors import InvalidInput, in_field, quoted, unknown
+from gpubroker.hardware.architectures import CPU_ARCHITECTURES, microarchitecture_named
+from gpubroker.hardware.names import read_name
 from jobs.requirements import parts
 from jobs.requirements.bounds import memory_bounds, version_bounds
 from jobs.requirements.model_names import checked_models
 from jobs.requirements.parts import Part
 from jobs.requirements.requirement import ANY_GPU, GpuSpec
 from jobs.requirements.structured import Names, Range
-from sites.hardware.architectures import CPU_ARCHITECTURES, microarchitecture_named
-from sites.hardware.names import read_name
 
 _ANYTHING = (None, "", "*", ".*")
 _KEYS = ("vram", "cuda", "driver", "uarch", "model")

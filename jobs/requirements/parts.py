@@ -4,18 +4,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import combinations, product
 
-from core.errors import InvalidInput, unknown
-from jobs.requirements.bounds import can_all_hold, shown
-from jobs.requirements.model_names import always_includes, could_be_one_model, is_pattern
-from jobs.requirements.requirement import GpuSpec
-from sites.hardware.architectures import (
+from gpubroker.errors import InvalidInput, unknown
+from gpubroker.hardware.architectures import (
     CPU_ARCHITECTURES,
     VENDORS,
     microarchitecture_named,
     vendor_named_in,
 )
-from sites.hardware.catalogue import MICROARCHITECTURES
-from sites.hardware.names import names_a_model, read_name
+from gpubroker.hardware.catalogue import MICROARCHITECTURES
+from gpubroker.hardware.names import names_a_model, read_name
+from jobs.requirements.bounds import can_all_hold, shown
+from jobs.requirements.model_names import always_includes, could_be_one_model, is_pattern
+from jobs.requirements.requirement import GpuSpec
 
 _MOST_BOUNDS = 16
 _MOST_MODELS = 64

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from gpubroker.hardware.architectures import cuda_floor, cuda_that_dropped
+from gpubroker.hardware.classes import GpuClass
+from gpubroker.hardware.names import read_name
+from gpubroker.hardware.versions import parse_version
 from jobs.requirements.bounds import Bound, shown
 from jobs.requirements.model_names import is_model
 from jobs.requirements.requirement import GpuNeed, GpuSpec
-from sites.hardware.architectures import cuda_floor, cuda_that_dropped
-from sites.hardware.classes import GpuClass
-from sites.hardware.names import read_name
-from sites.hardware.versions import parse_version
 
 UNKNOWN = "unknown"
 

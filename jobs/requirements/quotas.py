@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from core.decoding import Line, convert
+from gpubroker.decoding import Line, convert
 from jobs.requirements.model_names import checked_model
 
 ModelQuotas = Annotated[dict[Line, Annotated[int, Meta(ge=0, le=10**9)]], Meta(max_length=64)]

@@ -6,17 +6,17 @@ from typing import Annotated, Any
 from msgspec import Meta
 from msgspec.structs import asdict, replace
 
-from core.archives import stays_inside
-from core.decoding import Line, Name, Strict, Text, VariableName
-from core.errors import InvalidInput, in_field, quoted
+from gpubroker.archives import stays_inside
+from gpubroker.decoding import Line, Name, Strict, Text, VariableName
+from gpubroker.errors import InvalidInput, in_field, quoted
+from gpubroker.hardware.report import Accelerator, Cpus, Mib
+from gpubroker.protocol.images import runtimes_for
 from jobs.requirements.bounds import can_all_hold, memory_bounds
 from jobs.requirements.cloud import read_accelerators, read_instance_type
-from jobs.requirements.images import runtimes_for
 from jobs.requirements.panda import PandaArchitecture, read_architecture
 from jobs.requirements.parts import Part, both
 from jobs.requirements.requirement import ANY_GPU, GpuNeed, Requirement
 from jobs.requirements.structured import GpuRequest, read_spec
-from sites.hardware.report import Accelerator, Cpus, Mib
 
 Alternatives = Annotated[tuple[GpuRequest, ...], Meta(min_length=1, max_length=8)]
 Shorthand = Annotated[str, Meta(max_length=2000, pattern=r"^[^\x00]*$")]

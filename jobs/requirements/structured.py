@@ -4,13 +4,13 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from core.decoding import Line, Strict
-from core.errors import in_field
+from gpubroker.decoding import Line, Strict
+from gpubroker.errors import in_field
+from gpubroker.hardware.report import MOST_GPUS_PER_NODE
 from jobs.requirements import parts
 from jobs.requirements.bounds import memory_bounds, version_bounds
 from jobs.requirements.model_names import checked_models
 from jobs.requirements.requirement import GpuSpec
-from sites.hardware.report import MOST_GPUS_PER_NODE
 
 Names = Annotated[tuple[Line, ...], Meta(max_length=32)]
 # A comparison or range; or a list of exact values, of which any will do.

@@ -13,11 +13,11 @@ from rest_framework.response import Response
 from core.api.bodies import json_body
 from core.api.schema import documented, page_of
 from core.api.views import Endpoint
-from core.decoding import Line, Strict, convert
+from gpubroker.decoding import Line, Strict, convert
+from gpubroker.hardware.classes import GpuClass
+from gpubroker.hardware.merge import Facts
 from sites import actions
 from sites.api.sites import own_site
-from sites.hardware.classes import GpuClass
-from sites.hardware.merge import Facts
 from sites.models import Flag, Gpu, Node, Site
 
 

@@ -8,7 +8,7 @@ from rest_framework.response import Response
 from core.api.bodies import json_body
 from core.api.schema import documented
 from core.api.views import Endpoint
-from sites.formats.pilot import read_worker_node, read_worker_node_gpu
+from gpubroker.formats.pilot import read_worker_node, read_worker_node_gpu
 from sites.models import Site
 from sites.pilots import store_gpu_report, store_host_report
 

@@ -14,14 +14,14 @@ from core.api.bodies import json_body, whole_text_body
 from core.api.schema import documented, one_or_many
 from core.api.serializers import StrictSerializer
 from core.api.views import Endpoint
-from core.decoding import Line, Name, convert, read_each
-from core.errors import in_field
+from gpubroker.decoding import Line, Name, convert, read_each
+from gpubroker.errors import in_field
+from gpubroker.formats import READERS
+from gpubroker.formats.accelerators import parse_accelerator
+from gpubroker.formats.inventory import ImportOptions
+from gpubroker.formats.node_map import read_node_map
+from gpubroker.hardware.report import NodeReport, normalised
 from sites.actions import remove_site, save_site, set_node_map
-from sites.formats import READERS
-from sites.formats.accelerators import parse_accelerator
-from sites.formats.inventory import ImportOptions
-from sites.formats.node_map import read_node_map
-from sites.hardware.report import NodeReport, normalised
 from sites.imports import Imported, apply_import, read_import
 from sites.models import Site
 from sites.monitoring import Outcome, store_reports

@@ -9,7 +9,7 @@ from rest_framework.response import Response
 from core.api.lists import ByName
 from core.api.schema import documented
 from core.api.views import Endpoint
-from sites.hardware.classes import GpuClass
+from gpubroker.hardware.classes import GpuClass
 from sites.models import Summary
 
 

@@ -56,7 +56,7 @@ def test_detail_history_and_deletion(mo, pages):
 @pytest.mark.parametrize("pages", OF_A_SITE)
 def test_actions(mo, pages):
     theirs, entries = OF_A_SITE[pages]("theirs"), Entry.objects.count()
-    for action in admin.site.get_model_admin(type(theirs)).doings:
+    for action in admin.site.get_model_admin(type(theirs)).object_actions:
         assert mo.do(pages, action.name, theirs.pk).status_code == 404
         chosen = {"action": action.name, "_selected_action": theirs.pk}
         assert "theirs" not in mo.post(f"/admin/{pages}/", chosen, follow=True).text

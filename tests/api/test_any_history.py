@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
-from broker.brokerage import mirror
+from broker.brokerage import cache
 from core import sql
 from jobs.models import Attempt
 from tests.support import audit
@@ -111,7 +111,7 @@ class Broker(RuleBasedStateMachine):
     def a_restart_finds_nothing_that_was_overlooked(self):
         self.broker()
         self.broker()  # a hold that the first pass made pointless ends in the second
-        mirror.discard()
+        cache.discard()
         assert self.api.broker() == 0
 
     @invariant()
@@ -132,7 +132,7 @@ class Broker(RuleBasedStateMachine):
         sql.run("UPDATE jobs_attempt SET lease_expires_at = now() WHERE ended_at IS NULL")
         self.api.broker()
         assert not Attempt.objects.filter(ended_at=None).exists()
-        with mirror.borrowed() as kept:
+        with cache.borrowed() as kept:
             assert kept.scheduler.fleet.bookings == kept.scheduler.queue.jobs == {}
 
 

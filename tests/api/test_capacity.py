@@ -3,7 +3,7 @@
 import pytest
 from django.db import IntegrityError
 
-from broker.brokerage import mirror
+from broker.brokerage import cache
 from jobs.models import Allocation, Attempt
 from sites.models import Gpu
 from tests.support.api import pass_time
@@ -121,7 +121,7 @@ class TestSharing:
     def test_a_restart_and_a_repeated_report_forget_nothing(self, api):
         api.site(nodes={"a": [T4]})
         api.place(gpu={"share_mib": 12_000})
-        mirror.discard()
+        cache.discard()
         api.report("a", [T4])
         api.broker()
         assert api.place(gpu={"share_mib": 8000}) is None

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 from django.test import override_settings
 
-from broker.brokerage import mirror
+from broker.brokerage import cache
 from tests.support.api import pass_time
 from tests.support.hardware import H100, T4
 
@@ -84,7 +84,7 @@ def test_a_hold_is_stored_so_that_every_process_honours_it(api):
     api.broker()
     time.sleep(1.05)
     api.broker()
-    mirror.discard()
+    cache.discard()
     assert api.explain(large)["held"]["node"] == "big"
     assert api.codes(gpu={}) == ["held"]
     assert api.place(gpu={}) is None

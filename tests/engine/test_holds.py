@@ -1,6 +1,6 @@
 import pytest
 
-from broker.engine.facts import ProjectFacts
+from broker.engine.state.facts import ProjectFacts
 from tests.engine.world import HOLD_AFTER_S, World
 
 

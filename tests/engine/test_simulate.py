@@ -3,7 +3,7 @@ import json
 import pytest
 
 from broker.simulation import trace
-from core.errors import InvalidInput
+from gpubroker.errors import InvalidInput
 from tests.support.stack import gpubroker
 
 NODES = "sn,cpu_milli,memory_mib,gpu,model\na,8000,1000,2,T4\ncpu-only,8000,1000,0,\n"

@@ -2,11 +2,11 @@
 
 from itertools import count
 
-from broker.engine.explain import explain
-from broker.engine.facts import GpuFacts, NodeFacts, ProjectFacts, SiteFacts, WaitingJob
+from broker.engine.explain.explanation import explain
 from broker.engine.scheduler import Scheduler
-from sites.hardware.classes import classify
-from sites.hardware.report import Device
+from broker.engine.state.facts import GpuFacts, NodeFacts, ProjectFacts, SiteFacts, WaitingJob
+from gpubroker.hardware.classes import classify
+from gpubroker.hardware.report import Device
 from tests.requirements.test_spellings import read
 
 HOLD_AFTER_S = 600
@@ -34,7 +34,7 @@ class World:
         requirement = read(**{"gpu": {"count": gpus}} | job)
         job_id = next(self._ids)
         self._lasts_s[job_id] = lasts_s
-        self.scheduler.mix.observe(requirement)
+        self.scheduler.workload.observe(requirement)
         self.scheduler.queue.add(
             WaitingJob(job_id, project, requirement, priority, walltime_s, self.now)
         )

@@ -5,8 +5,8 @@ import json
 import pytest
 import yaml
 
-from core.errors import InvalidInput
-from sites.formats import ImportOptions, read_file
+from gpubroker.errors import InvalidInput
+from gpubroker.formats import ImportOptions, read_file
 
 
 def as_bytes(content):

@@ -1,6 +1,6 @@
 import pytest
 
-from sites.hardware.report import UNREADABLE, Device
+from gpubroker.hardware.report import UNREADABLE, Device
 from tests.formats.support import amd_card, gpus, only_node, refusal, rocm_card
 
 

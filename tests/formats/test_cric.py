@@ -1,6 +1,6 @@
 import pytest
 
-from sites.formats import SiteDeclaration
+from gpubroker.formats import SiteDeclaration
 from tests.formats.support import read, refusal
 
 QUEUE = {"name": "Q1", "atlas_site": "LAB", "resource_type": "GRID", "status": "online"}

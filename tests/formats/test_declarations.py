@@ -2,10 +2,10 @@
 
 import pytest
 
-from core.errors import InvalidInput
-from sites.formats.accelerators import parse_accelerator
-from sites.formats.node_map import read_node_map
-from sites.hardware.report import Accelerator, Device
+from gpubroker.errors import InvalidInput
+from gpubroker.formats.accelerators import parse_accelerator
+from gpubroker.formats.node_map import read_node_map
+from gpubroker.hardware.report import Accelerator, Device
 from tests.formats.support import only_node, read, refusal
 
 

@@ -6,9 +6,9 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from core.errors import InvalidInput
-from sites.formats import READERS
-from sites.hardware.report import normalised
+from gpubroker.errors import InvalidInput
+from gpubroker.formats import READERS
+from gpubroker.hardware.report import normalised
 from tests.formats.support import EXAMPLES, JSON_EXAMPLES, read
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)

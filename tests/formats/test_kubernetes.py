@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from sites.hardware.report import UNREADABLE, Accelerator, Device
+from gpubroker.hardware.report import UNREADABLE, Accelerator, Device
 from tests.formats.support import gfd, gpus, kube_node, only_node, read, refusal
 
 GPU = "nvidia.com/gpu"

@@ -1,6 +1,6 @@
 import pytest
 
-from sites.hardware.report import UNREADABLE, Device
+from gpubroker.hardware.report import UNREADABLE, Device
 from tests.formats.support import CSV, gpus, only_node, read, refusal, xml_card, xml_log
 
 MIG_ON = "<mig_mode><current_mig>Enabled</current_mig></mig_mode>"

@@ -1,8 +1,8 @@
 import pytest
 
-from core.errors import InvalidInput
-from sites.formats.pilot import PilotReport, read_worker_node, read_worker_node_gpu
-from sites.hardware.report import Device, NodeReport
+from gpubroker.errors import InvalidInput
+from gpubroker.formats.pilot import PilotReport, read_worker_node, read_worker_node_gpu
+from gpubroker.hardware.report import Device, NodeReport
 
 HOST = {"site": "LAB", "host_name": "slot1_2@wn7.example.org"}
 GPU = HOST | {"vendor": "NVIDIA", "model": "Tesla T4", "count": 1}

@@ -5,8 +5,8 @@ import json
 import pytest
 import yaml
 
-from sites.formats.pilot import read_worker_node_gpu
-from sites.hardware.report import UNREADABLE, Accelerator
+from gpubroker.formats.pilot import read_worker_node_gpu
+from gpubroker.hardware.report import UNREADABLE, Accelerator
 from tests.formats.support import read, refusal
 from tests.support.samples import SAMPLES
 

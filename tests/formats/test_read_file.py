@@ -2,8 +2,8 @@
 
 import pytest
 
-from core.errors import InvalidInput
-from sites.formats import READERS, ImportOptions, read_file
+from gpubroker.errors import InvalidInput
+from gpubroker.formats import READERS, ImportOptions, read_file
 from tests.formats.support import CSV, EXAMPLES, JSON_EXAMPLES, read, refusal
 
 each_example = pytest.mark.parametrize(("name", "text"), EXAMPLES.values(), ids=EXAMPLES)
@@ -106,5 +106,5 @@ def test_an_option_that_does_not_apply_is_noted():
 
 
 def test_the_gpus_in_one_file_are_limited(monkeypatch):
-    monkeypatch.setattr("sites.formats.MOST_GPUS_PER_FILE", 3)
+    monkeypatch.setattr("gpubroker.formats.MOST_GPUS_PER_FILE", 3)
     assert "import it in parts" in refusal(JSON_EXAMPLES["slurm"])

@@ -1,6 +1,6 @@
 import pytest
 
-from sites.hardware.report import Device, NodeReport
+from gpubroker.hardware.report import Device, NodeReport
 from tests.formats.support import gpus, only_node, read, refusal, slurm_node
 
 

@@ -5,14 +5,14 @@ from contextlib import suppress
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from core.errors import InvalidInput
+from gpubroker.errors import InvalidInput
+from gpubroker.hardware.classes import GpuClass, classify
+from gpubroker.hardware.report import Device
+from gpubroker.hardware.versions import parse_version
 from jobs.requirements.bounds import can_all_hold, version_bounds
 from jobs.requirements.predicate import mismatches
 from jobs.requirements.requirement import from_stored, to_stored
 from jobs.requirements.wording import in_words
-from sites.hardware.classes import GpuClass, classify
-from sites.hardware.report import Device
-from sites.hardware.versions import parse_version
 from tests.requirements.test_spellings import read
 from tests.support.hardware import H100
 

@@ -1,9 +1,9 @@
 import pytest
 
+from gpubroker.hardware.catalogue import CARDS
+from gpubroker.hardware.classes import classify
+from gpubroker.hardware.report import Device
 from jobs.requirements.predicate import mismatches
-from sites.hardware.catalogue import CARDS
-from sites.hardware.classes import classify
-from sites.hardware.report import Device
 from tests.requirements.test_spellings import read
 
 

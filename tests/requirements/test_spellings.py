@@ -1,7 +1,7 @@
 import pytest
 
-from core.decoding import convert
-from core.errors import InvalidInput
+from gpubroker.decoding import convert
+from gpubroker.errors import InvalidInput
 from jobs.requirements.request import JobRequest, requirement_of
 from jobs.requirements.requirement import from_stored, to_stored
 

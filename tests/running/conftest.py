@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from broker.demo.fleet import Card, SimulatedNode, nvidia_xml
 from gpubroker import Client
-from gpubroker.demo.fleet import Card, SimulatedNode, nvidia_xml
 from tests.support.stack import GPUBROKER, clean_environment, eventually
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give jobs other accounts")

@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from core.log_limits import HEAD_BYTES, TAIL_BYTES
+from gpubroker.protocol.log_limits import HEAD_BYTES, TAIL_BYTES
 from tests.running.conftest import as_root
 from tests.support.samples import SAMPLES, needs_samples
 from tests.support.stack import descendants, eventually, gpubroker, still_running
@@ -139,12 +139,12 @@ def test_a_restart_takes_the_job_up_and_runs_nothing_twice(site, how):
     assert (site.log(job), site.attempts(job)) == ("begun\ndone\n", ["succeeded"])
 
 
-def test_a_job_whose_keeper_was_killed_is_cleared_away(site):
+def test_a_job_whose_shim_was_killed_is_cleared_away(site):
     agent = site.agent()
     job = site.running(f"{family(site)}; sleep 300", max_attempts=1)
     pids = site.pids(3)
-    [keeper] = [pid for pid, command in descendants(agent.pid).items() if "keeper" in command]
-    os.kill(keeper, signal.SIGKILL)
+    [shim] = [pid for pid, command in descendants(agent.pid).items() if "shim" in command]
+    os.kill(shim, signal.SIGKILL)
     assert site.client.wait(job, 60).state == "failed"
     assert still_running(pids) == set()
 

@@ -4,9 +4,8 @@ import zipfile
 import httpx
 import pytest
 
-from core import archives
-from core.errors import InvalidInput
-from gpubroker import BrokerError, Client
+from gpubroker import BrokerError, Client, archives
+from gpubroker.errors import InvalidInput
 from gpubroker.job_lists import read_jobs
 from gpubroker.uploads import packed
 

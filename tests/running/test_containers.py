@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from core.errors import InvalidInput
-from gpubroker.running.accounts import Accounts
+from gpubroker.errors import InvalidInput
+from gpubroker.executor.accounts import Accounts
 
 
 def with_runtime(site, runtime):

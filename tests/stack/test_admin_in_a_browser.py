@@ -1,6 +1,6 @@
 from playwright.sync_api import expect
 
-from gpubroker.demo.fleet import Card, SimulatedNode, nvidia_xml
+from broker.demo.fleet import Card, SimulatedNode, nvidia_xml
 from tests.support.samples import SAMPLES
 
 

@@ -1,19 +1,19 @@
 """Drives the HTTP API as its users do."""
 
+import functools
 import json
-from functools import cache
 
 from django.contrib.auth.models import User
 from django.db import connection, transaction
 from django.test import Client
 
 from broker import tokens
-from broker.brokerage import mirror
+from broker.brokerage import cache
 from core import sql
 from core.journal import BROKER
 from jobs.models import DEFAULT_PROJECT, Project
 
-_client = cache(Client)
+_client = functools.cache(Client)
 
 
 class Calls:
@@ -144,7 +144,7 @@ def fresh_broker():
     with transaction.atomic():
         sql.run("SET LOCAL session_replication_role = replica")  # no triggers
         sql.run(";".join(f"DELETE FROM {table}" for table in tables))
-    mirror.discard()
+    cache.discard()
     admin = User.objects.create_superuser("admin")
     Project.objects.create(name=DEFAULT_PROJECT).members.add(admin)
     sql.run("INSERT INTO core_heartbeat VALUES ('web', now() + '1 day', now() - interval '1 year')")
@@ -170,4 +170,4 @@ def pass_time(seconds):
         "UPDATE core_heartbeat SET resumed_at = resumed_at - %(by)s::interval",
         by=f"{seconds} seconds",
     )
-    mirror.discard()
+    cache.discard()

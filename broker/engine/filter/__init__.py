@@ -1,0 +1,1 @@
+"""Which places could run a job, and which of those have room for it now."""

@@ -1,0 +1,203 @@
+"""The commands that run jobs at a site."""
+
+import hashlib
+import logging
+import os
+import re
+import shutil
+import signal
+import socket
+import sys
+import threading
+import time
+from contextlib import suppress
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpubroker.cli.imports import PANEL
+from gpubroker.cli.output import harmless
+from gpubroker.errors import InvalidInput, in_field
+
+if TYPE_CHECKING:
+    from gpubroker.executor.accounts import Accounts
+    from gpubroker.executor.state_dir import StateDir
+    from gpubroker.transport import Transport
+
+commands = typer.Typer()
+
+# Above the ranges that SSSD, systemd and container engines hand out.
+_FIRST_UID = 2_100_000_000
+_REQUEST_TIMEOUT_S = 30
+
+Site = Annotated[str, typer.Option(envvar="GPUBROKER_SITE", help="The site's name.")]
+TrustJobs = Annotated[
+    bool, typer.Option("--trust-jobs", help="Not as root: run jobs under this very account.")
+]
+RunAs = Annotated[
+    list[str] | None, typer.Option(help="As root: PROJECT=ACCOUNT runs a project as a local user.")
+]
+FirstUid = Annotated[
+    int,
+    typer.Option(
+        min=1000, max=2**32 - 2**20, help="As root: other projects get this uid plus their id."
+    ),
+]
+
+
+class BatchSystem(StrEnum):
+    SLURM = "slurm"
+
+
+class Vendor(StrEnum):
+    NVIDIA = "NVIDIA"
+    AMD = "AMD"
+
+
+@commands.command(rich_help_panel=PANEL)
+def agent(
+    site: Site,
+    node: Annotated[str | None, typer.Option(help="The default is the host's name.")] = None,
+    state_dir: Annotated[Path | None, typer.Option(help="Holds jobs' directories.")] = None,
+    trust_jobs: TrustJobs = False,
+    run_as: RunAs = None,
+    first_uid: FirstUid = _FIRST_UID,
+    cpus: Annotated[float | None, typer.Option(min=0, help="Offer this many CPUs.")] = None,
+    memory_mib: Annotated[int | None, typer.Option(min=0, help="Offer this much memory.")] = None,
+    containers: Annotated[bool, typer.Option(help="Look for Apptainer, Podman and Docker.")] = True,
+    pilot: Annotated[
+        bool, typer.Option("--pilot", help="Sign the node off on leaving. A batch job implies it.")
+    ] = False,
+    idle_exit_s: Annotated[
+        float | None, typer.Option(min=0, help="Leave after this long with no job.")
+    ] = None,
+    tool_timeout_s: Annotated[
+        float, typer.Option(min=0.1, help="For nvidia-smi and the like.")
+    ] = 20,
+) -> None:
+    """Report this machine's hardware and run the jobs that it is given.
+
+    INT or TERM stops the jobs, which are then tried elsewhere. HUP restarts only the agent.
+    """
+    from gpubroker.decoding import Name, convert
+    from gpubroker.executor import allowance
+    from gpubroker.executor.accounts import Accounts
+    from gpubroker.executor.agent import Agent
+    from gpubroker.executor.containers import working_runtimes
+    from gpubroker.executor.hardware import Hardware
+
+    environment = dict(os.environ)
+    accounts = Accounts(run_as or (), first_uid, trust_jobs=trust_jobs)
+    batch_job_id = allowance.batch_job_id()
+    # Two pilots may share a host.
+    default_name = "-".join(filter(None, [socket.gethostname().partition(".")[0], batch_job_id]))
+    with in_field("--node"):
+        node = convert(node or re.sub(r"[^\w.-]", "_", default_name), Name)
+    broker = _connect(site, "device")
+    state = _state_dir(state_dir, broker, site, node, accounts)
+    hardware = Hardware(
+        node, working_runtimes() if containers else (), tool_timeout_s, cpus, memory_mib
+    )
+    running = Agent(broker, site, hardware, state, accounts)
+    received = _catch_signals(running.syncer.changed)
+    running.start_reporting()
+
+    def has_idled() -> bool:
+        return (
+            idle_exit_s is not None
+            and not running.syncer.held
+            and time.monotonic() - running.idle_since > idle_exit_s
+        )
+
+    running.syncer.run(until=lambda: bool(received) or has_idled())
+    if set(received) == {signal.SIGHUP}:
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the new program catches it
+        os.execve(sys.executable, sys.orig_argv, environment)
+    running.leave(for_good=pilot or bool(batch_job_id))
+
+
+@commands.command(rich_help_panel=PANEL)
+def gateway(
+    site: Site,
+    scheduler: BatchSystem = BatchSystem.SLURM,
+    partition: str | None = None,
+    account: Annotated[str | None, typer.Option(help="The Slurm account to charge.")] = None,
+    state_dir: Annotated[
+        Path | None, typer.Option(help="Holds jobs' directories. Batch nodes must see it too.")
+    ] = None,
+    gpu_vendor: Annotated[
+        Vendor, typer.Option(case_sensitive=False, help="For jobs with an image.")
+    ] = Vendor.NVIDIA,
+    trust_jobs: TrustJobs = False,
+    run_as: RunAs = None,
+    first_uid: FirstUid = _FIRST_UID,
+) -> None:
+    """Pass a site's jobs to its batch system. They run on while the gateway is stopped."""
+    from gpubroker.executor.accounts import Accounts
+    from gpubroker.executor.drivers.slurm import SlurmDriver
+    from gpubroker.executor.syncing import Syncer
+
+    accounts = Accounts(run_as or (), first_uid, trust_jobs=trust_jobs)
+    if not shutil.which("sbatch"):
+        raise InvalidInput("sbatch is not on the PATH; run this where Slurm takes jobs")
+    broker = _connect(site, "site")
+    state = _state_dir(state_dir, broker, site, "gateway", accounts)
+    slurm = SlurmDriver(state.root / "attempts" / "psij", partition, account, gpu_vendor)
+    syncer = Syncer(broker, site, None, state, slurm, accounts)
+    received = _catch_signals(syncer.changed)
+    logging.getLogger(__name__).info("serving %s through %s, from %s", site, scheduler, state.root)
+    logging.getLogger(__name__).info(
+        "the batch nodes must see that directory; --state-dir moves it"
+    )
+    syncer.run(until=lambda: bool(received))
+
+
+def _connect(site: str, placement: str) -> "Transport":
+    from gpubroker.errors import Unreachable
+    from gpubroker.executor.accounts import hide_token
+    from gpubroker.transport import Transport, path
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(_HarmlessFormatter("%(asctime)s %(message)s"))
+    logging.getLogger("gpubroker").addHandler(handler)
+    logging.getLogger("gpubroker").setLevel(logging.INFO)
+
+    broker = Transport(timeout_s=_REQUEST_TIMEOUT_S, retry=False)
+    hide_token()
+    with suppress(Unreachable):  # it may be starting too
+        found = broker.call("GET", path("sites", site))["placement"]
+        if found != placement:
+            other = "gateway" if found == "site" else "agent"
+            raise InvalidInput(f"{site} has {found} placement, so it takes `gpubroker {other}`")
+    return broker
+
+
+class _HarmlessFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return harmless(super().format(record)).replace("\n", " ")
+
+
+def _state_dir(
+    chosen: Path | None, broker: "Transport", site: str, name: str, accounts: "Accounts"
+) -> "StateDir":
+    """Attempt ids mean nothing to another broker, site or node, so each has its own."""
+    from gpubroker.executor.state_dir import StateDir
+
+    own = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
+    base = chosen or (Path("/var/lib") if accounts.are_separate else own) / "gpubroker-jobs"
+    served = hashlib.sha256(f"{broker.url} {site}".encode()).hexdigest()[:8]
+    return StateDir(base / f"{name}-{served}", for_other_accounts=accounts.are_separate)
+
+
+def _catch_signals(wake: threading.Event) -> list[int]:
+    received: list[int] = []
+
+    def catch(number: int, _: object) -> None:
+        received.append(number)
+        threading.Thread(target=wake.set).start()  # the interrupted code may hold the event's lock
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, catch)
+    return received

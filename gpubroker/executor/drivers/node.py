@@ -1,0 +1,152 @@
+"""Runs attempts on this machine, each under a shim."""
+
+import fcntl
+import logging
+import os
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+
+import psutil
+
+from gpubroker.executor import accounts, containers, environment, log_ring, shim
+from gpubroker.executor.containers import Launch
+from gpubroker.executor.hardware import Hardware
+from gpubroker.executor.orders import CannotStart, Status
+from gpubroker.executor.privileges import Account
+from gpubroker.executor.state_dir import Folder
+from gpubroker.protocol.images import runtimes_for
+
+logger = logging.getLogger(__name__)
+
+# The parts of a lease after which a job is asked, and then forced, to stop.
+_TERM_AT, _KILL_AT = 0.8, 0.95
+
+
+class NodeDriver:
+    look_every_s = 0.05
+
+    def __init__(self, hardware: Hardware) -> None:
+        self._hardware = hardware
+        self._shims: dict[int, subprocess.Popen[bytes]] = {}
+        for inherited in psutil.Process().children():  # shims from before a restart in place
+            threading.Thread(target=inherited.wait, daemon=True).start()
+
+    def launch(self, folder: Folder, account: Account | None) -> None:
+        launch, job = self._launch_of(folder, account), folder.order.job
+        shim.write(
+            f"{folder.control / shim.LAUNCH}",
+            vars(launch)
+            | {
+                "directory": f"{folder.working_dir}",
+                "walltime_s": job.walltime_s,
+                # In a shared workdir, the directory's own permissions say who may read.
+                "umask": 0o022 if job.workdir else 0o077,
+            },
+        )
+        # The shim inherits the lock, which therefore shows whether it lives.
+        with (folder.control / "keeper.out").open("ab") as out:
+            fcntl.flock(out, fcntl.LOCK_EX)
+            self._shims[folder.order.attempt] = subprocess.Popen(
+                [sys.executable, "-P", "-m", shim.__name__],
+                cwd=folder.control,
+                env={
+                    name: value for name, value in os.environ.items() if name.startswith("PYTHON")
+                },
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=out,
+                start_new_session=True,
+            )
+
+    def was_launched(self, folder: Folder) -> bool:
+        return (folder.control / shim.LAUNCH).exists()
+
+    def status(self, folder: Folder) -> Status:
+        if self._shim_lives(folder):
+            return Status("running" if (folder.control / shim.STARTED).exists() else "queued")
+        if process := self._shims.pop(folder.order.attempt, None):
+            process.wait()
+        if result := shim.read(f"{folder.control / shim.RESULT}"):
+            return Status(*result)
+        logger.warning(
+            "attempt %s lost its shim: %s",
+            folder.order.attempt,
+            (folder.control / "keeper.out").read_text(errors="replace")[-500:],
+        )
+        _kill_orphans(folder)
+        return Status("stopped", None, "the node restarted, or the job's shim was killed")
+
+    def stop(self, folder: Folder) -> None:
+        (folder.control / shim.STOP).touch()
+
+    def renew(self, folder: Folder, asked_at: float, lease_s: float) -> None:
+        kill_at = asked_at + _KILL_AT * lease_s
+        term_at = max(asked_at + _TERM_AT * lease_s, kill_at - shim.GRACE_S)
+        shim.write(f"{folder.control / shim.LEASE}", [term_at, kill_at])
+
+    def read_log(self, folder: Folder, offset: int) -> tuple[int, bytes]:
+        return log_ring.read_log(f"{folder.control}", offset)
+
+    def _shim_lives(self, folder: Folder) -> bool:
+        with (folder.control / "keeper.out").open("ab") as out:
+            try:
+                fcntl.flock(out, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
+
+    def _launch_of(self, folder: Folder, account: Account | None) -> Launch:
+        order, job = folder.order, folder.order.job
+        gpus = self._hardware.chosen(order.gpus)
+        variables = environment.job_variables(folder) | gpus.variables
+        if order.share_mib and gpus.vram_mib:
+            variables |= environment.share_variables(
+                order.share_mib, order.gpu_count, gpus.vram_mib
+            )
+        host = environment.host_defaults(folder, account)
+        if job.image is None:
+            return Launch(job.command, host | variables, account)
+        usable = [name for name in runtimes_for(job.image) if name in self._hardware.runtimes]
+        if not usable:
+            raise CannotStart("this node has no container runtime for the image")
+        if usable[0] != "apptainer":
+            return containers.engine(usable[0], folder, variables, gpus.vendor, account)
+        if account:
+            accounts.register(account)
+        command, passed_on = containers.apptainer(folder, variables, gpus.vendor)
+        return Launch(command, host | passed_on, account)
+
+
+def _kill_orphans(folder: Folder) -> None:
+    """Process ids are reused, so a job's processes are known by their start or environment."""
+    launch = shim.read(f"{folder.control / shim.LAUNCH}")
+    if not launch:
+        return
+    if launch["remove_command"]:
+        with suppress(OSError, subprocess.TimeoutExpired):
+            subprocess.run(launch["remove_command"], capture_output=True, timeout=60)
+    started = shim.read(f"{folder.control / shim.STARTED}")
+
+    def is_the_jobs(process: psutil.Process) -> bool:
+        with suppress(psutil.Error, OSError):
+            if process.status() == psutil.STATUS_ZOMBIE:
+                return False
+            if (
+                started
+                and process.pid == started["pid"]
+                and abs(process.create_time() - started["at"]) < 2
+            ):
+                return True
+            return process.environ().get("TMPDIR") == f"{folder.scratch / 'tmp'}"
+        return False
+
+    while orphans := list(filter(is_the_jobs, psutil.process_iter())):
+        for process in orphans:
+            with suppress(psutil.Error):
+                for each in [*process.children(recursive=True), process]:
+                    with suppress(psutil.Error):
+                        each.kill()
+        time.sleep(0.05)
