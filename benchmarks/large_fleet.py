@@ -109,14 +109,20 @@ def add_finished_jobs(database_url: str, count: int) -> None:
                    SELECT job, project_id, submitter_id, 'run-' || job, 0, 3, false, request,
                        requirement, 'succeeded', attempt, site, at, at + '1 hour'
                    FROM ids, (SELECT * FROM jobs_job ORDER BY id LIMIT 1) first
+               ), attempts AS (
+                   INSERT INTO jobs_attempt (id, job_id, project_id, site_id, model, micro_gpus,
+                       candidates, state, assigned_at, started_at, ended_at, exit_code)
+                   SELECT attempt, job, project_id, site, model, micro_gpus,
+                       1, 'succeeded', at, at, at + '1 hour', 0
+                   FROM ids, (SELECT * FROM jobs_attempt ORDER BY id LIMIT 1) first
                )
-               INSERT INTO jobs_attempt (id, job_id, project_id, site_id, node_name, device_ids,
-                   class_ids, model, gpu_count, micro_gpus, cpu_milli, memory_mib, candidates,
-                   state, assigned_at, started_at, ended_at, exit_code)
-               SELECT attempt, job, project_id, site, node_name, device_ids,
-                   class_ids, model, gpu_count, micro_gpus, 0, 0, 1,
-                   'succeeded', at, at, at + '1 hour', 0
-               FROM ids, (SELECT * FROM jobs_attempt ORDER BY id LIMIT 1) first""",
+               INSERT INTO jobs_allocation (attempt_id, rank, job_id, site_id, node_name,
+                   device_ids, class_ids, gpu_count, micro_gpus, cpu_milli, memory_mib, observed,
+                   ended_at, exit_code)
+               SELECT attempt, 0, job, site, node_name,
+                   device_ids, class_ids, gpu_count, micro_gpus, 0, 0, 'succeeded',
+                   at + '1 hour', 0
+               FROM ids, (SELECT * FROM jobs_allocation ORDER BY id LIMIT 1) first""",
             {"count": count},
         )
         database.execute("VACUUM ANALYZE")

@@ -1,16 +1,20 @@
 """Prunes what is past its retention. Each step is bounded, and the next run carries on."""
 
 from datetime import datetime, timedelta
+from typing import Any
 
 from django.conf import settings
 from django.contrib.sessions.models import Session
 from django.db import transaction
+from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models.fields.json import KT
 from django.utils import timezone
 
 from broker.models import LoginAttempt, Sample
-from core import sql
-from core.models import Entry
+from core.models import Entry, Outage
 from jobs import submission, usage
+from jobs.models import Attempt, Job, LogChunk, Outputs, Upload
+from sites.models import Snapshot
 
 _BATCH = 2000
 
@@ -27,48 +31,31 @@ def prune() -> bool:
     LoginAttempt.objects.filter(at__lt=now - timedelta(days=1)).delete()
     Sample.objects.filter(at__lt=now - timedelta(days=8)).delete()
     Entry.objects.filter(at__lt=history_from).delete()
-    deleted = [
-        _prune_jobs(jobs_from),
-        _delete("jobs_logchunk", _LOG_OF_AN_OLD_ATTEMPT, files_from),
-        _delete("jobs_outputs", "made_at < %(before)s", files_from, key="attempt_id"),
-        _delete("jobs_upload", _UNUSED_UPLOAD, files_from),
-        _delete("sites_snapshot", _SUPERSEDED_SNAPSHOT, history_from),
+    Outage.objects.filter(ended_at__lt=history_from).delete()
+    old_attempt = Attempt.objects.filter(pk=OuterRef("attempt"), ended_at__lt=files_from)
+    unfinished = Job.objects.filter(state__in=("pending", "assigned", "running"))
+    needed = unfinished.filter(request__has_key="upload").values_list(KT("request__upload"))
+    later = Snapshot.objects.filter(node=OuterRef("node"), pk__gt=OuterRef("pk"))
+    due: list[QuerySet[Any]] = [
+        LogChunk.objects.filter(Exists(old_attempt), made_at__lt=files_from),
+        Outputs.objects.filter(made_at__lt=files_from),
+        Upload.objects.filter(sent_at__lt=files_from).exclude(digest__in=needed),
+        Snapshot.objects.filter(Exists(later), taken_at__lt=history_from),
     ]
-    return max(deleted) >= _BATCH
+    return max(_prune_jobs(jobs_from), *map(_delete_some, due)) >= _BATCH
 
 
-_LOG_OF_AN_OLD_ATTEMPT = """made_at < %(before)s
-    AND (SELECT ended_at FROM jobs_attempt WHERE id = old.attempt_id) < %(before)s"""
-_UNUSED_UPLOAD = """sent_at < %(before)s AND digest NOT IN (
-    SELECT request ->> 'upload' FROM jobs_job
-    WHERE state IN ('pending', 'assigned', 'running') AND request ? 'upload')"""
-_SUPERSEDED_SNAPSHOT = """taken_at < %(before)s AND EXISTS (
-    SELECT FROM sites_snapshot later WHERE later.node_id = old.node_id AND later.id > old.id)"""
-
-
-def _delete(table: str, condition: str, before: datetime, key: str = "id") -> int:
-    due = f"SELECT {key} FROM {table} old WHERE {condition} LIMIT {_BATCH}"
-    return len(
-        sql.run(f"DELETE FROM {table} WHERE {key} = ANY(ARRAY({due})) RETURNING 1", before=before)
-    )
+def _delete_some(rows: QuerySet[Any]) -> int:
+    ids = list(rows.values_list("pk", flat=True)[:_BATCH])
+    rows.filter(pk__in=ids).delete()
+    return len(ids)
 
 
 @transaction.atomic
 def _prune_jobs(before: datetime) -> int:
-    ids = sql.column(
-        """SELECT id FROM jobs_job j WHERE finished_at < %(before)s
-             AND NOT EXISTS (SELECT FROM jobs_attempt WHERE job_id = j.id AND ended_at IS NULL)
-           ORDER BY finished_at LIMIT %(batch)s FOR UPDATE SKIP LOCKED""",
-        before=before,
-        batch=_BATCH,
-    )
-    if ids:
+    live = Attempt.objects.filter(job=OuterRef("pk"), ended_at=None)
+    due = Job.objects.filter(~Exists(live), finished_at__lt=before).order_by("finished_at")
+    if ids := list(due.select_for_update(skip_locked=True).values_list("pk", flat=True)[:_BATCH]):
         usage.keep_totals_of(ids)
-        sql.run(
-            """WITH attempts AS (DELETE FROM jobs_attempt WHERE job_id = ANY(%(ids)s) RETURNING id),
-                 logs AS (DELETE FROM jobs_logchunk WHERE attempt_id = ANY(ARRAY(TABLE attempts))),
-                 zips AS (DELETE FROM jobs_outputs WHERE attempt_id = ANY(ARRAY(TABLE attempts)))
-               DELETE FROM jobs_job WHERE id = ANY(%(ids)s)""",
-            ids=sql.as_array(ids),
-        )
+        Job.objects.filter(pk__in=ids).only("pk").delete()
     return len(ids)

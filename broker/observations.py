@@ -1,12 +1,13 @@
 """What the workers note down for the admin's front page."""
 
+from datetime import UTC, datetime
+
 import msgspec
 
 from broker.brokerage.cache import borrowed
 from broker.engine.explain.backlog import largest_groups
 from broker.engine.state.facts import MICRO
-from broker.models import Backlog
-from core import sql
+from broker.models import Backlog, Sample
 from jobs import tallies
 
 SAMPLED_EVERY_S = 300
@@ -24,23 +25,22 @@ def take_sample() -> None:
     """One row for each site, and one without a site for the whole fleet and the queue."""
     with borrowed() as cache:
         cache.refresh()
-        fleet = cache.scheduler.fleet
-        rows = [
-            {
-                "site_id": site_id,
-                "gpus": sum(site.summary.values()),
-                "booked": fleet.ledger.by_site[site_id].micro_gpus / MICRO,
-            }
-            for site_id, site in fleet.sites.items()
+        fleet, now = cache.scheduler.fleet, cache.log.now
+        used = fleet.ledger.by_site
+        samples = [
+            Sample(
+                site_id=key, gpus=sum(site.summary.values()), booked=used[key].micro_gpus / MICRO
+            )
+            for key, site in fleet.sites.items()
         ]
-    sql.run(
-        """INSERT INTO broker_sample (at, site_id, gpus, booked, waiting)
-           SELECT date_bin(make_interval(secs => %(every)s), now(), 'epoch'), site_id,
-               coalesce(sum(gpus), 0), coalesce(sum(booked), 0), %(waiting)s
-           FROM json_populate_recordset(NULL::broker_sample, %(rows)s) GROUP BY ROLLUP (site_id)
-           ON CONFLICT (site_id, at) DO UPDATE
-           SET gpus = excluded.gpus, booked = excluded.booked, waiting = excluded.waiting""",
-        rows=sql.as_json(rows),
-        every=SAMPLED_EVERY_S,
-        waiting=tallies.counts(None)["pending"],
+    whole = Sample(gpus=sum(s.gpus for s in samples), booked=sum(s.booked for s in samples))
+    at = datetime.fromtimestamp(now - now % SAMPLED_EVERY_S, UTC)
+    waiting = tallies.counts(None)["pending"]
+    for sample in (*samples, whole):
+        sample.at, sample.waiting = at, waiting
+    Sample.objects.bulk_create(
+        [*samples, whole],
+        update_conflicts=True,
+        unique_fields=["site_id", "at"],
+        update_fields=["gpus", "booked", "waiting"],
     )

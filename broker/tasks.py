@@ -8,9 +8,12 @@ from django.db import connection
 
 from broker import housekeeping, observations, timings, wakeups
 from broker.brokerage.passes import run_pass
+from broker.brokerage.reassignment import reassign_unattended
 from broker.celery import PASS, PRUNE, TICK, TIDY, app
 from core import changes, heartbeats
-from jobs import leases, tallies
+from jobs import tallies
+from jobs.lifecycle import actions, leases
+from sites.actions import prune_pilots
 
 # A long drain is cut up, so that leases and heartbeats are still seen to.
 _PASS_BUDGET_S = 1.0
@@ -31,6 +34,7 @@ def broker_jobs() -> None:
 @app.task(name=TICK)
 def tick() -> None:
     leases.sweep()
+    actions.unpark_due()
     broker_jobs()
     timings.save()
     heartbeats.beat("worker")
@@ -40,6 +44,8 @@ def tick() -> None:
 def tidy() -> None:
     changes.prune()
     tallies.compact()
+    prune_pilots()
+    reassign_unattended()
     observations.note_backlog()
     observations.take_sample()
 

@@ -1,6 +1,5 @@
 """Issues tokens, and turns one back into its caller."""
 
-import hashlib
 import secrets
 from collections.abc import Sequence
 from datetime import datetime
@@ -17,7 +16,7 @@ from rest_framework.request import Request
 
 from broker.models import Token
 from core import journal, sql
-from core.callers import Caller
+from core.callers import Caller, digest
 from core.group_commit import GroupCommit
 from core.journal import Actor
 from sites.models import Site
@@ -34,7 +33,7 @@ def issue(
         user=owner if isinstance(owner, User) else None,
         site=owner if isinstance(owner, Site) else None,
         name=name,
-        digest=_digest(secret),
+        digest=digest(secret),
         starts_with=secret[:8],
         expires_at=expires_at,
     )
@@ -56,7 +55,7 @@ class _Holder(Struct):
 
 
 def caller_with(secret: str) -> Caller | None:
-    return _look_up_in_group(_digest(secret))
+    return _look_up_in_group(digest(secret))
 
 
 def _look_up(digests: Sequence[str]) -> list[Caller | None]:
@@ -78,15 +77,10 @@ def _look_up(digests: Sequence[str]) -> list[Caller | None]:
         digests=sql.as_array(set(digests)),
     )
     callers = {holder.digest: holder.caller for holder in holders}
-    return [callers.get(digest) for digest in digests]
+    return [callers.get(each) for each in digests]
 
 
 _look_up_in_group = GroupCommit(_look_up)
-
-
-def _digest(secret: str) -> str:
-    # The secret is 256 random bits, so a slow hash would add nothing.
-    return hashlib.sha256(secret.encode()).hexdigest()
 
 
 class BearerAuthentication(BaseAuthentication):

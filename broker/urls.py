@@ -15,6 +15,7 @@ from jobs.api.files import AttemptFilesEndpoint, JobFilesEndpoint, UploadEndpoin
 from jobs.api.jobs import JobEndpoint
 from jobs.api.projects import ProjectEndpoint
 from jobs.api.usage import UsageEndpoint
+from sites.api.executors import ExecutorEndpoint
 from sites.api.nodes import NodeEndpoint
 from sites.api.pilot import PilotEndpoint
 from sites.api.sites import ImportEndpoint, SiteEndpoint
@@ -24,6 +25,7 @@ router = SimpleRouter(trailing_slash=False)
 router.register("jobs", JobEndpoint, "job")
 router.register("sites", SiteWorkEndpoint, "site-work")
 router.register("sites", SiteEndpoint, "site")
+router.register("sites", ExecutorEndpoint, "executor")
 router.register(r"sites/(?P<site>[^/]+)/nodes", NodeEndpoint, "node")
 router.register("jobs", ExplainEndpoint, "job-brokerage")
 router.register("jobs", JobFilesEndpoint, "job-files")

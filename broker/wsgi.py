@@ -17,12 +17,15 @@ from django.utils.module_loading import import_string
 
 from core import heartbeats
 
+_TRUSTED_FOR_S = 0.1
+_thread = threading.local()
+
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "broker.settings")
 _django = get_wsgi_application()
 get_resolver().check()  # imports every view now, so that the first request does not
-# Each of these costs every request some time. We use no cache, log no queries, and drop a broken
-# connection when the next request starts.
+# Each of these costs every request some time. We use none of Django's caches, and log no queries.
 signals.request_started.disconnect(reset_queries)
+signals.request_started.disconnect(close_old_connections)
 signals.request_finished.disconnect(close_caches)
 signals.request_finished.disconnect(close_old_connections)
 gc.freeze()  # so that collections do not walk Django again and again
@@ -30,7 +33,11 @@ gc.freeze()  # so that collections do not walk Django again and again
 
 def application(environ: Any, start_response: Any) -> Iterable[bytes]:
     """The server sends a list in one write, where it would stream anything else in chunks."""
+    # This has Django test the connection before its next use. One that worked just now is spared.
+    if time.monotonic() > getattr(_thread, "trusted_until", 0):
+        close_old_connections()
     response: Any = _django(environ, start_response)
+    _thread.trusted_until = time.monotonic() + _TRUSTED_FOR_S if response.status_code < 500 else 0
     if getattr(response, "streaming", True):
         return cast(Iterable[bytes], response)
     with closing(response):

@@ -1,7 +1,13 @@
 """Who is making a request. Every view starts from the rows that its caller may see."""
 
+import hashlib
 from dataclasses import dataclass, field
 from datetime import datetime
+
+
+def digest(secret: str) -> str:
+    """What is stored of a token or credential. Each is random, so a slow hash would add nothing."""
+    return hashlib.sha256(secret.encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -40,5 +46,5 @@ class Caller:
         return self.is_admin or site_id in self.managed_site_ids
 
     def speaks_for(self, site_id: int) -> bool:
-        """May report hardware and run jobs for the site."""
+        """May report hardware and enrol executors for the site."""
         return self.is_admin or site_id in self.own_site_ids

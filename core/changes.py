@@ -52,11 +52,9 @@ def prune() -> None:
     Change.objects.filter(made_at__lt=Now() - timedelta(seconds=KEPT_FOR_S)).delete()
 
 
-def forget_another_servers() -> None:
-    """A restored backup brings transaction ids from the future, which every read would repeat."""
-    sql.run(
-        "DELETE FROM core_change WHERE xid >= pg_snapshot_xmax(pg_current_snapshot())::text::bigint"
-    )
+def forget_all() -> None:
+    """A restored backup brings another server's transaction ids, which mean nothing here."""
+    Change.objects.all().delete()
 
 
 class Reader:

@@ -34,10 +34,19 @@ class Heartbeat(models.Model):
 
     role = models.TextField(primary_key=True)
     seen_at = models.DateTimeField()
-    resumed_at = models.DateTimeField(help_text="The end of the last gap.")
 
     def __str__(self) -> str:
         return self.role
+
+
+class Outage(models.Model):
+    """A time in which no web server ran, so that no executor could renew a lease."""
+
+    began_at = models.DateTimeField()
+    ended_at = models.DateTimeField(db_index=True)
+
+    def __str__(self) -> str:
+        return f"outage until {self.ended_at}"
 
 
 class Entry(models.Model):

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 
 import msgspec
 import psycopg
-from django.db import DEFAULT_DB_ALIAS, connection, connections
+from django.db import DEFAULT_DB_ALIAS, connection
 from django.db.models import Model
 
 T = TypeVar("T")
@@ -19,8 +19,6 @@ M = TypeVar("M", bound=Model)
 
 # A plan made for an empty table is a poor one after a burst, and statistics are slow to say so.
 _PLAN_KEPT_S = 5
-# A connection that has answered so lately is spared Django's health check.
-_TRUSTED_FOR_S = 0.1
 
 
 def as_json(value: object) -> str:
@@ -32,26 +30,16 @@ def as_array(ids: Any) -> str | None:
     return None if ids is None else "{" + ",".join(map(str, ids)) + "}"
 
 
-def run(query: str, *, often: bool = False, **params: Any) -> list[tuple[Any, ...]]:
-    """`often` prepares the statement, for one that takes longer to plan than to run."""
-    if not often:
-        with connection.cursor() as cursor:
-            cursor.execute(query, params)
-            return cursor.fetchall() if cursor.description else []
-    database: Any = connections[DEFAULT_DB_ALIAS]
-    now = time.monotonic()
-    if now - getattr(database, "answered_at", 0) > _TRUSTED_FOR_S:
-        database.close_if_health_check_failed()
-    database.ensure_connection()
-    with database.wrap_database_errors:
-        prepared = psycopg.Cursor(database.connection)
-        prepared.execute(f"{query} -- {now // _PLAN_KEPT_S}", params, prepare=True)
-        database.health_check_done, database.answered_at = True, now
-        return prepared.fetchall() if prepared.rownumber is not None else []
-
-
-def column(query: str, **params: Any) -> list[Any]:
-    return [row[0] for row in run(query, **params)]
+def run(query: str, *, prepare: bool = False, **params: Any) -> list[tuple[Any, ...]]:
+    """`prepare` is for a statement that takes longer to plan than to run."""
+    with connection.cursor() as cursor, connection.wrap_database_errors:
+        if prepare:
+            # Django's cursors bind on the client, and so cannot prepare. psycopg's default does.
+            prepared = psycopg.Cursor(cursor.connection)
+            prepared.execute(f"{query} -- {time.monotonic() // _PLAN_KEPT_S}", params, prepare=True)
+            return prepared.fetchall() if prepared.rownumber is not None else []
+        cursor.execute(query, params)
+        return cursor.fetchall() if cursor.description else []
 
 
 def records(kind: type[T], query: str, **params: Any) -> list[T]:

@@ -13,7 +13,8 @@ from uuid import uuid4
 from msgspec import convert
 
 from gpubroker.errors import BrokerError, Unreachable
-from gpubroker.records import Explanation, Job
+from gpubroker.protocol.explanations import Explanation
+from gpubroker.protocol.jobs import Job, JobDetail
 from gpubroker.transport import Transport, path
 
 __all__ = ["BrokerError", "Client", "Unreachable"]
@@ -38,8 +39,8 @@ class Client(Transport):
         """Where such a job would go, or why it would wait."""
         return convert(self.call("POST", "match", fields, repeatable=True), Explanation)
 
-    def job(self, job_id: int) -> Job:
-        return convert(self.call("GET", path("jobs", job_id)), Job)
+    def job(self, job_id: int) -> JobDetail:
+        return convert(self.call("GET", path("jobs", job_id)), JobDetail)
 
     def jobs(self, **filters: Any) -> Iterator[Job]:
         """Newest first. Filter by `state`, `site`, `project` or `submitter`."""
@@ -48,10 +49,12 @@ class Client(Transport):
     def explain(self, job_id: int) -> Explanation:
         return convert(self.call("GET", path("jobs", job_id, "explain")), Explanation)
 
-    def cancel(self, job_id: int) -> Job:
-        return convert(self.call("POST", path("jobs", job_id, "cancel"), repeatable=True), Job)
+    def cancel(self, job_id: int) -> JobDetail:
+        return convert(
+            self.call("POST", path("jobs", job_id, "cancel"), repeatable=True), JobDetail
+        )
 
-    def wait(self, job_id: int, timeout_s: float = inf) -> Job:
+    def wait(self, job_id: int, timeout_s: float = inf) -> JobDetail:
         """The job, once it has finished. Raises TimeoutError, and rides out an outage."""
         deadline = time.monotonic() + timeout_s
         for pause_s in _pauses():

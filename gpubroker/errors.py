@@ -45,9 +45,17 @@ class Conflict(Refusal):
     """A well-formed request that the present state does not allow."""
 
 
+class NotYet(Refusal):
+    """The same request may succeed in a moment."""
+
+
 class TooLarge(Refusal):
     def __init__(self, limit_bytes: int) -> None:
         super().__init__(f"the body is over the limit of {limit_bytes >> 20} MiB")
+
+
+class CannotStart(Exception):
+    """The fault may well be this executor's, so the job should be tried elsewhere."""
 
 
 @contextmanager

@@ -17,4 +17,6 @@ def kept_secret(path: Path) -> str:
     """Generated on first use."""
     if not path.exists():
         write_private(path, secrets.token_urlsafe(48) + "\n")
+        with path.open() as file:
+            os.fsync(file)  # a power cut must not lose what others now expect of us
     return path.read_text().strip()

@@ -43,6 +43,7 @@ class Transport:
             timeout=httpx.Timeout(timeout_s, connect=5),
             verify=self.url.startswith("https"),  # loading the certificates takes 0.1 s
         )
+        self.headers = self._http.headers  # sent with every request
 
     def __enter__(self) -> Self:
         return self

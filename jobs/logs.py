@@ -10,7 +10,7 @@ from core import sql
 from core.callers import Caller
 from gpubroker.errors import InvalidInput
 from gpubroker.protocol.log_limits import CHUNK_BYTES, HEAD_BYTES, TAIL_BYTES
-from jobs.models import Attempt, Job, LogChunk
+from jobs.models import Job, LogChunk
 
 _CHUNKS_AT_ONCE = 5000
 _TIME_TO_STOP = timedelta(seconds=75)
@@ -23,16 +23,16 @@ class Page(NamedTuple):
     is_last: bool  # the job has finished, and nothing follows
 
 
-def append(attempt: Attempt, offset: int, data: bytes) -> int:
+def append(attempt_id: int, offset: int, data: bytes) -> int:
     """Returns the offset to send from next. Bytes that were sent before are ignored."""
     if len(data) > CHUNK_BYTES:
         raise InvalidInput(f"send at most {CHUNK_BYTES:,} bytes of log at a time")
-    chunks = LogChunk.objects.filter(attempt=attempt)
+    chunks = LogChunk.objects.filter(attempt=attempt_id)
     end = chunks.order_by("-start").values_list("end", flat=True).first() or 0
     if data := data[max(end - offset, 0) :]:
         start = max(end, offset)
         end = start + len(data)
-        chunk = LogChunk(attempt=attempt, start=start, end=end, data=data)
+        chunk = LogChunk(attempt_id=attempt_id, start=start, end=end, data=data)
         LogChunk.objects.bulk_create([chunk], ignore_conflicts=True)
         if (cut := end - TAIL_BYTES) > HEAD_BYTES:
             chunks.filter(start__range=(HEAD_BYTES, cut), end__lte=cut).delete()

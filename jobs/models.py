@@ -13,15 +13,19 @@ from core import changes
 from core.callers import Caller
 from core.models import Topic, validate_name
 from gpubroker.errors import InvalidInput
+from gpubroker.protocol.jobs import JobSpec
 from jobs.requirements.quotas import read_model_quotas
-from jobs.requirements.request import JobRequest
 from sites.models import Gpu, Node, Site
 
 DEFAULT_PROJECT = "default"
 
-# For finding the live attempts of a node or site.
-LIVE = Q(state__in=("assigned", "queued", "running"))
-LIVE_SQL = "a.state IN ('assigned', 'queued', 'running')"
+# For a key that the database neither indexes nor checks, so that it costs a write nothing.
+_LOOSE: dict[str, Any] = {
+    "on_delete": models.DO_NOTHING,
+    "related_name": "+",
+    "db_index": False,
+    "db_constraint": False,
+}
 
 
 def validate_model_quotas(value: object) -> None:
@@ -91,8 +95,11 @@ class JobQuerySet(models.QuerySet["Job"]):
     def owned_by(self, caller: Caller) -> "JobQuerySet":
         return self if caller.is_admin else self.filter(project__in=caller.projects.values())
 
+    def parked(self) -> "JobQuerySet":
+        return self.filter(parked_until__isnull=False)
+
     def flagged(self) -> "JobQuerySet":
-        live_in_batch = Attempt.objects.filter(LIVE, node=None)
+        live_in_batch = Allocation.objects.filter(ended_at=None, node=None)
         return self.filter(pk__in=live_in_batch.exclude(flagged_at=None).values("job"))
 
     def visible_to(self, caller: Caller) -> "JobQuerySet":
@@ -102,7 +109,7 @@ class JobQuerySet(models.QuerySet["Job"]):
 
 
 class Job(models.Model):
-    """Its row is also the lock for its attempts. Only `jobs.lifecycle` and brokerage change it."""
+    """Its row is also the lock for its attempts. Only `jobs.lifecycle` changes its state."""
 
     class State(models.TextChoices):
         PENDING = "pending"
@@ -130,18 +137,12 @@ class Job(models.Model):
     requeued_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
     outcome = models.TextField(db_default="", help_text="Why it ended.")
+    parked_until = models.DateTimeField(null=True, help_text="Brokerage failed on it.")
+    parked_because = models.TextField(db_default="")
+    times_parked = models.IntegerField(db_default=0)
     # The live attempt, or the one that ended the job, and its site.
-    attempt = models.ForeignKey(
-        "Attempt",
-        models.DO_NOTHING,
-        null=True,
-        related_name="+",
-        db_index=False,
-        db_constraint=False,
-    )
-    site = models.ForeignKey(
-        Site, models.DO_NOTHING, null=True, related_name="+", db_index=False, db_constraint=False
-    )
+    attempt = models.ForeignKey("Attempt", null=True, **_LOOSE)
+    site = models.ForeignKey(Site, null=True, **_LOOSE)
 
     objects = JobQuerySet.as_manager()
 
@@ -158,18 +159,21 @@ class Job(models.Model):
             models.Index(
                 fields=["site", "id"], name="jobs_by_site", condition=Q(site__isnull=False)
             ),
+            models.Index(
+                fields=["parked_until"], name="parked", condition=Q(parked_until__isnull=False)
+            ),
         ]
 
     def __str__(self) -> str:
         return f"job {self.pk}"
 
     @property
-    def as_submitted(self) -> JobRequest:
-        return msgspec.convert(self.request, JobRequest)
+    def as_submitted(self) -> JobSpec:
+        return msgspec.convert(self.request, JobSpec)
 
 
 class Attempt(models.Model):
-    """One placement of a job. It is live, and holds what it booked, until `ended_at`."""
+    """One try of a job. It is live until `ended_at`, when the last of its allocations ends."""
 
     class State(models.TextChoices):
         ASSIGNED = "assigned"
@@ -185,34 +189,16 @@ class Attempt(models.Model):
 
     job = models.ForeignKey(Job, models.CASCADE, related_name="attempts")
     # The job's, repeated so that usage needs no join.
-    project = models.ForeignKey(
-        Project, models.DO_NOTHING, related_name="+", db_index=False, db_constraint=False
-    )
+    project = models.ForeignKey(Project, **_LOOSE)
     site = models.ForeignKey(Site, models.PROTECT, related_name="+", db_index=False)
-    # None where a batch system picks. History outlives the node, so its name is kept too.
-    node = models.ForeignKey(
-        Node, models.DO_NOTHING, null=True, related_name="+", db_index=False, db_constraint=False
-    )
-    node_name = models.TextField(blank=True)
-    device_ids = ArrayField(models.TextField())
-    class_ids = ArrayField(models.BigIntegerField(), help_text="The classes that it may be on.")
     model = models.TextField(blank=True, help_text="What its GPU time is recorded against.")
-    gpu_count = models.IntegerField()
-    share_mib = models.IntegerField(null=True)
-    micro_gpus = models.IntegerField(help_text="What it takes of caps, in millionths of a GPU.")
-    cpu_milli = models.IntegerField()
-    memory_mib = models.IntegerField()
+    micro_gpus = models.IntegerField(help_text="Of all its allocations, in millionths of a GPU.")
     alternative = models.SmallIntegerField(null=True)
     candidates = models.IntegerField(help_text="How many places with room were weighed.")
 
     state = models.TextField(choices=State, db_default=State.ASSIGNED)
     assigned_at = models.DateTimeField(db_default=Now())
-    handed_out_at = models.DateTimeField(null=True)
-    queued_at = models.DateTimeField(null=True)
     started_at = models.DateTimeField(null=True)
-    heard_at = models.DateTimeField(null=True)
-    lease_expires_at = models.DateTimeField(null=True, help_text="Empty once it has ended.")
-    flagged_at = models.DateTimeField(null=True, help_text="Its gateway fell silent.")
     ended_at = models.DateTimeField(null=True)
     exit_code = models.IntegerField(null=True)
     message = models.TextField(db_default="")
@@ -223,35 +209,85 @@ class Attempt(models.Model):
                 fields=["job"], condition=Q(ended_at=None), name="one_live_attempt"
             )
         ]
+
+    def __str__(self) -> str:
+        return f"attempt {self.pk}"
+
+
+class Allocation(models.Model):
+    """An attempt's part on one node, or in one batch system. It holds its room until `ended_at`."""
+
+    class Desired(models.TextChoices):
+        RUN = "run"
+        STOP = "stop"
+
+    attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="allocations", db_index=False)
+    rank = models.SmallIntegerField()
+    # The attempt's, repeated so that a sync needs no join.
+    job = models.ForeignKey(Job, **_LOOSE)
+    site = models.ForeignKey(Site, **_LOOSE)
+    # None where a batch system picks. History outlives the node, so its name is kept too.
+    node = models.ForeignKey(Node, null=True, **_LOOSE)
+    node_name = models.TextField(blank=True)
+    device_ids = ArrayField(models.TextField())
+    class_ids = ArrayField(models.BigIntegerField(), help_text="The classes that it may be on.")
+    gpu_count = models.IntegerField()
+    share_mib = models.IntegerField(null=True)
+    micro_gpus = models.IntegerField(help_text="What it takes of caps, in millionths of a GPU.")
+    cpu_milli = models.IntegerField()
+    memory_mib = models.IntegerField()
+
+    # What the broker has decided.
+    desired = models.TextField(choices=Desired, db_default=Desired.RUN)
+    stop_reason = models.TextField(db_default="")
+    handed_out_at = models.DateTimeField(null=True)
+    handed_to = models.TextField(db_default="", help_text="No other instance may start it.")
+    renewed_at = models.DateTimeField(db_default=Now())
+    lease_expires_at = models.DateTimeField(null=True, help_text="Empty once it has ended.")
+    flagged_at = models.DateTimeField(null=True, help_text="Its gateway fell silent.")
+    ended_at = models.DateTimeField(null=True)
+
+    # What its executor has said.
+    observed = models.TextField(db_default="", help_text="Empty until it has said anything.")
+    queued_at = models.DateTimeField(null=True)
+    exit_code = models.IntegerField(null=True)
+    batch_id = models.TextField(db_default="", help_text="What its batch system calls it.")
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["attempt", "rank"], name="one_allocation_per_rank"),
+            models.CheckConstraint(
+                condition=Q(desired="run", stop_reason="") | Q(desired="stop", stop_reason__gt=""),
+                name="stopped_for_a_reason",
+            ),
+        ]
         # Each has a predicate of its own. Statistics that predate a burst call them all empty, and
         # PostgreSQL would then as soon scan the wrong one.
         indexes = [
-            models.Index(fields=["node", "site"], condition=LIVE, name="live_by_node"),
+            models.Index(fields=["node", "site"], condition=Q(ended_at=None), name="live_by_node"),
             models.Index(
                 fields=["lease_expires_at"],
                 condition=Q(lease_expires_at__isnull=False),
                 name="leases",
             ),
-            models.Index(fields=["node"], condition=Q(state="start_failed"), name="failed_starts"),
+            models.Index(
+                fields=["node"], condition=Q(observed="start_failed"), name="failed_starts"
+            ),
         ]
 
     def __str__(self) -> str:
-        return f"attempt {self.pk}"
-
-    @property
-    def place(self) -> str:
-        return f"{self.site}/{self.node_name}" if self.node_name else f"{self.site}"
+        return f"rank {self.rank} of attempt {self.attempt_id}"
 
 
-class Allocation(models.Model):
-    """A live attempt's claim on one GPU. A trigger refuses any that would overbook it."""
+class DeviceClaim(models.Model):
+    """A live allocation's hold on a GPU, or on part of one. A trigger refuses to overbook it."""
 
-    attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="allocations")
-    gpu = models.ForeignKey(Gpu, models.PROTECT, related_name="allocations")
+    allocation = models.ForeignKey(Allocation, models.CASCADE, related_name="claims")
+    gpu = models.ForeignKey(Gpu, models.PROTECT, related_name="claims")
     share_mib = models.PositiveIntegerField(null=True, help_text="Empty for the whole GPU.")
 
     def __str__(self) -> str:
-        return f"{self.gpu} for {self.attempt}"
+        return f"{self.gpu} for {self.allocation}"
 
 
 class Upload(models.Model):
@@ -318,9 +354,7 @@ class PastUsage(models.Model):
 class Tally(models.Model):
     """Signed counts that a trigger appends as jobs change state. They sum to the true counts."""
 
-    project = models.ForeignKey(
-        Project, models.DO_NOTHING, related_name="+", db_index=False, db_constraint=False
-    )
+    project = models.ForeignKey(Project, **_LOOSE)
     state = models.TextField()
     jobs = models.BigIntegerField()
 

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from core import changes
 from core.models import Topic
-from jobs.models import Attempt
+from jobs.models import Allocation, Attempt
 from sites import actions
 from sites.models import Node
 
@@ -17,13 +17,13 @@ JOBS_TO_QUARANTINE = 3
 _REMEMBERED_FOR = timedelta(days=1)
 _FAILURES_READ = 500
 
-_failed_starts = Attempt.objects.filter(state=Attempt.State.START_FAILED)
+_failed_starts = Allocation.objects.filter(observed="start_failed", desired="run")
 
 
 def note_failures(node_id: int, job_ids: Collection[int], at: datetime) -> None:
     """Judge the node, and again any that these same jobs helped to quarantine."""
     _set_failing_since(Node.objects.filter(pk=node_id, failing_since=None), node_id, at)
-    accused = _failed_starts.filter(job__in=job_ids).values("node")
+    accused = _failed_starts.filter(attempt__job__in=job_ids).values("node")
     others = Node.objects.filter(pk__in=accused).exclude(quarantine_reason="").exclude(pk=node_id)
     for each in [*others.values_list("pk", flat=True), node_id]:
         _judge(each)
@@ -51,27 +51,26 @@ def _judge(node_id: int) -> None:
                 actions.quarantine(node, "")
         elif len(failures if _may_be_the_nodes_fault(node) else proven) >= JOBS_TO_QUARANTINE:
             jobs = ", ".join(sorted(f"{each.job_id}" for each in failures[:JOBS_TO_QUARANTINE]))
-            actions.quarantine(node, f"jobs {jobs} {failures[0].message}")
+            actions.quarantine(node, f"jobs {jobs} {failures[0].attempt.message}")
 
 
-def _evidence(node: Node) -> tuple[list[Attempt], list[Attempt]]:
+def _evidence(node: Node) -> tuple[list[Allocation], list[Allocation]]:
     """Its failed starts of jobs that have started somewhere, and of jobs that may yet do so.
 
     A job that has also failed elsewhere proves nothing until it starts somewhere. Nor does one
     that brings a workdir, image or upload, any of which may be its own mistake.
     """
-    same_job = Attempt.objects.filter(job=OuterRef("job"))
     failures = _failed_starts.filter(node=node, ended_at__gte=node.failing_since).annotate(
-        has_started=Exists(same_job.exclude(started_at=None)),
+        has_started=Exists(Attempt.objects.filter(job=OuterRef("job")).exclude(started_at=None)),
         failed_elsewhere=Exists(
-            same_job.filter(state=Attempt.State.START_FAILED).exclude(node=node)
+            _failed_starts.filter(attempt__job=OuterRef("job")).exclude(node=node)
         ),
     )
     if not node.quarantine_reason:
         failures = failures.filter(ended_at__gt=timezone.now() - _REMEMBERED_FOR)
-    proven: dict[int, Attempt] = {}
-    unproven: dict[int, Attempt] = {}
-    for failure in failures.select_related("job").order_by("-ended_at")[:_FAILURES_READ]:
+    proven: dict[int, Allocation] = {}
+    unproven: dict[int, Allocation] = {}
+    for failure in failures.select_related("job", "attempt").order_by("-ended_at")[:_FAILURES_READ]:
         brings = any(failure.job.request.get(name) for name in ("workdir", "image", "upload"))
         if failure.has_started:
             proven.setdefault(failure.job_id, failure)

@@ -13,6 +13,7 @@ from django.conf import settings
 from django.db import transaction
 from django.db.models.functions import Now
 from msgspec import Struct
+from msgspec.structs import replace
 from rest_framework.exceptions import PermissionDenied
 
 from core import changes, sql
@@ -56,12 +57,16 @@ class Checker:
 
     def matchable(self, data: object) -> NewJob:
         request = convert(data, JobRequest)
+        site_ids = {}
         for field in ("sites", "exclude_sites"):
             for name in getattr(request, field):
                 if name not in self._site_names:
                     raise unknown("site", name, self._site_names, field)
-        project = request.project or self._default_project()
-        return NewJob(request, requirement_of(request), project, self._project_id(project))
+                site_ids[name] = self._site_names[name]
+        project, requirement = request.project or self._default_project(), requirement_of(request)
+        if site_ids:
+            requirement = replace(requirement, site_ids=tuple(sorted(site_ids.items())))
+        return NewJob(request, requirement, project, self._project_id(project))
 
     def _default_project(self) -> str:
         own = self._caller.projects

@@ -1,19 +1,24 @@
 """What people do to sites, nodes and GPUs. The API and the admin both come through here."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from django.db import transaction
-from django.db.models import ProtectedError, QuerySet
+from django.db.models import Exists, OuterRef, ProtectedError, QuerySet
 from django.dispatch import Signal
+from django.utils import timezone
 
-from core import changes, journal
+from core import changes, heartbeats, journal
 from core.journal import Actor
+from core.locks import lock
 from core.models import Topic
 from gpubroker.errors import Conflict
 from sites import monitoring
-from sites.models import Gpu, Node, Site
+from sites.models import Executor, Gpu, Node, Site
+
+_PILOTS_AT_ONCE = 200
 
 # Sent with the locked `node`. A receiver raises Conflict to keep it.
 removing_node = Signal()
@@ -90,12 +95,31 @@ def forget_missing_gpus(node: Node, by: Actor) -> None:
     _change(node, by, f"forgot the missing GPUs of {node}", lambda: missing.delete()[0])
 
 
-def remove_node(node: Node, by: Actor) -> None:
+def remove_node(node: Node, by: Actor, *, with_its_agent: bool = False) -> None:
+    """Unless its agent goes too, the name stays that agent's."""
+
     def remove() -> int:
         removing_node.send(Node, node=node)
+        if with_its_agent:
+            Executor.objects.filter(site=node.site_id, node_name=node.name).delete()
         return _row_of(node).delete()[0]
 
     _change(node, by, f"removed {node}", remove)
+
+
+def prune_pilots() -> None:
+    """A pilot that is killed cannot sign off. Its node goes once it is silent and runs nothing."""
+    live = Node.objects.filter(
+        site=OuterRef("site"), name=OuterRef("node_name"), status__is_live=True
+    )
+    gone = Executor.objects.filter(~Exists(live), is_pilot=True).select_related("site")
+    for pilot in gone.order_by("?")[:_PILOTS_AT_ONCE]:
+        downtime = heartbeats.Downtime(pilot.seen_at).since(pilot.seen_at)
+        if timezone.now() - pilot.seen_at - downtime > pilot.site.ttl:
+            with suppress(Conflict), transaction.atomic():
+                for node in pilot.site.nodes.filter(name=pilot.node_name):
+                    remove_node(node, journal.BROKER._replace(reason="its pilot has gone"))
+                pilot.delete()
 
 
 def _set_withdrawn(gpu: Gpu, by: Actor, verb: str, reason: str) -> None:
@@ -107,7 +131,7 @@ def _set_withdrawn(gpu: Gpu, by: Actor, verb: str, reason: str) -> None:
 @transaction.atomic
 def _change(node: Node, by: Actor, what: str, write: Callable[[], int]) -> None:
     """`write` runs with the node locked. If it changes no row, nothing is recorded."""
-    list(_row_of(node).select_for_update(no_key=True).values_list("pk"))
+    lock(_row_of(node))
     if write():
         changes.record(Topic.NODE, [node.pk])
         journal.record(by, what, node.site_id, node.pk)

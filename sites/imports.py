@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from core import journal
 from core.journal import Actor
+from core.locks import lock
 from gpubroker.decoding import convert
 from gpubroker.errors import InvalidInput
 from gpubroker.formats import read_file
@@ -54,6 +55,7 @@ def apply_import(
 ) -> Imported:
     result = Imported(format_name, dry_run, notes=list(inventory.notes))
     if inventory.sites:
+        lock(Site.objects.filter(name__in=[each.name for each in inventory.sites]))
         result.sites = [_declare(each, by, result.notes) for each in inventory.sites]
     elif site is None:
         raise InvalidInput(
@@ -106,6 +108,11 @@ def _absent(site: Site, origin: str, outcomes: Sequence[Outcome]) -> list[str]:
 
 def _advice(site: Site, outcomes: Sequence[Outcome]) -> list[str]:
     notes = []
+    ignored = [each.node for each in outcomes if each.outcome == "ignored"]
+    if ignored and (
+        enrolled := [e.node_name for e in site.executors.filter(node_name__in=ignored)]
+    ):
+        notes.append(f"an agent measures {journal.listed(enrolled)}, so its own reports stand")
     if unnamed := [each.node for each in outcomes if each.unknown_model]:
         notes.append(
             f"the GPU model is unknown on {journal.listed(unnamed)}; name it in the node map"

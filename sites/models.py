@@ -1,5 +1,5 @@
 from collections.abc import Collection, Iterator
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import cached_property
 from typing import Any, Literal
 
@@ -8,7 +8,7 @@ from django.conf import settings
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models, transaction
 from django.db.models import Case, Q, When
-from django.db.models.functions import Coalesce
+from django.db.models.functions import Coalesce, Now
 from django.utils import timezone
 
 from core import changes, sql
@@ -16,7 +16,15 @@ from core.callers import Caller
 from core.models import Topic, validate_name
 from gpubroker.hardware.classes import GpuClass
 
-Flag = Literal["silent", "quarantined", "unavailable", "unknown_model", "missing_gpus", "unhealthy"]
+Flag = Literal[
+    "silent",
+    "quarantined",
+    "unavailable",
+    "name_clash",
+    "unknown_model",
+    "missing_gpus",
+    "unhealthy",
+]
 
 _DURATION = [MinValueValidator(1), MaxValueValidator(10 * 365 * 86_400)]
 
@@ -123,6 +131,7 @@ class Node(models.Model):
     state = models.CharField(max_length=16, choices=State, default=State.ONLINE)
     quarantine_reason = models.TextField(blank=True)
     failing_since = models.DateTimeField(null=True, help_text="No job has started on it since.")
+    synced_at = models.DateTimeField(null=True, help_text="Without an enrolled agent. Not exact.")
 
     source = models.CharField(max_length=16)
     reported_at = models.DateTimeField()
@@ -140,28 +149,53 @@ class Node(models.Model):
     def __str__(self) -> str:
         return self.name
 
-    @property
-    def expires_at(self) -> datetime:
-        return self.reported_at + self.site.ttl
-
-    @property
-    def is_silent(self) -> bool:
-        return self.expires_at <= timezone.now()
-
     def flags(self, gpus: Collection["Gpu"]) -> Iterator[Flag]:
         """What is wrong with it."""
-        if self.is_silent:
+        if not self.status.is_live:
             yield "silent"
         if self.quarantine_reason:
             yield "quarantined"
         if self.unavailable:
             yield "unavailable"
+        if self.status.has_name_clash:
+            yield "name_clash"
         if any(not (gpu.model_source or gpu.missing_since) for gpu in gpus):
             yield "unknown_model"
         if any(gpu.missing_since for gpu in gpus):
             yield "missing_gpus"
         if any(not gpu.healthy for gpu in gpus):
             yield "unhealthy"
+
+
+class Executor(models.Model):
+    """An enrolled agent or gateway. `sites.executors` says who may act as one.
+
+    It is tied to its node by name, since the site's token may remove the node's row.
+    """
+
+    site = models.ForeignKey(Site, models.CASCADE, related_name="executors", db_index=False)
+    node_name = models.CharField(max_length=253, blank=True, help_text="Empty for the gateway.")
+    credential_digest = models.TextField()
+    enrolled_at = models.DateTimeField(db_default=Now())
+
+    session_digest = models.TextField(blank=True, help_text="Empty once it has signed off.")
+    instance = models.TextField()
+    host = models.TextField(blank=True)
+    is_pilot = models.BooleanField(default=False)
+    seen_at = models.DateTimeField(db_default=Now())
+
+    clash = models.TextField(blank=True, help_text="Who else last tried to use its name.")
+    clash_shown_until = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["site", "node_name"], name="enrolled_once")]
+
+    def __str__(self) -> str:
+        return f"the agent of {self.node_name}" if self.node_name else f"the gateway of {self.site}"
+
+    @property
+    def recent_clash(self) -> str:
+        return self.clash if (self.clash_shown_until or timezone.now()) > timezone.now() else ""
 
 
 class Report(models.Model):
@@ -280,15 +314,57 @@ class PilotHost(models.Model):
         return self.node_name
 
 
+# The three views below are the only definition of availability. Brokerage, the API, the admin and
+# the metrics all read them. Their SQL is in broker/migrations/0002_availability.py.
+
+
+class NodeStatus(models.Model):
+    """Whether a node is live, and whether it takes work."""
+
+    node = models.OneToOneField(Node, models.DO_NOTHING, primary_key=True, related_name="status")
+    site = models.ForeignKey(Site, models.DO_NOTHING, related_name="+")
+    is_live = models.BooleanField(help_text="Its last report has not expired.")
+    expires_at = models.DateTimeField()
+    closed_because = models.TextField(help_text="Why it takes no work, whatever its site's state.")
+    is_enrolled = models.BooleanField()
+    has_name_clash = models.BooleanField()
+    attended_until = models.DateTimeField(null=True, help_text="Set if something syncs for it.")
+
+    class Meta:
+        managed = False
+
+    def __str__(self) -> str:
+        return self.closed_because or "open"
+
+
+class GpuStatus(models.Model):
+    """Whether a GPU is free."""
+
+    gpu = models.OneToOneField(Gpu, models.DO_NOTHING, primary_key=True, related_name="status")
+    state = models.TextField(
+        help_text="free, busy or out_of_service; empty if a batch system knows."
+    )
+    withheld_because = models.TextField(help_text="What is wrong with the device itself.")
+    closed_because = models.TextField(help_text="That, or what is wrong with its node or site.")
+
+    class Meta:
+        managed = False
+
+    def __str__(self) -> str:
+        return self.state
+
+
 class Summary(models.Model):
-    """A database view: one row per site and class of GPU, over the nodes that are not silent."""
+    """One row for each site and class of GPU. Each GPU is free, busy or out of service."""
 
     site = models.ForeignKey(Site, models.DO_NOTHING, related_name="summary")
     gpu_class = models.ForeignKey(StoredClass, models.DO_NOTHING, related_name="+")
-    nodes = models.IntegerField()
-    gpus = models.IntegerField()
+    nodes = models.IntegerField(help_text="Live nodes.")
+    gpus = models.IntegerField(help_text="In the last reports of those nodes.")
     in_service = models.IntegerField()
-    idle = models.IntegerField(null=True, help_text="Unknown where a batch system places jobs.")
+    free = models.IntegerField()
+    busy = models.IntegerField(help_text="At a batch site, as many as our jobs have asked for.")
+    out_of_service = models.IntegerField(help_text="Missing GPUs and silent nodes' count too.")
     reported_at = models.DateTimeField()
 
     class Meta:

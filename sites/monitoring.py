@@ -3,6 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Literal
 
@@ -16,7 +17,7 @@ from core.models import Topic
 from gpubroker.hardware.merge import Facts, Merged, differences, merge
 from gpubroker.hardware.report import NodeReport
 from sites.devices import store_devices
-from sites.models import Node, NodeMapEntry, Site, Snapshot
+from sites.models import Node, NodeMapEntry, NodeStatus, Site, Snapshot
 
 # Brokerage looks at a node again when it is due to fall silent. A report that arrives around
 # then could be missed, so it is announced even if it changes nothing.
@@ -38,7 +39,7 @@ LatestReports = dict[tuple[str | None, str], NodeReport]  # by source and origin
 
 
 class Outcome(msgspec.Struct):
-    """`ignored` means that a newer report from the same source is already stored."""
+    """`ignored` means that a newer report is stored, or that the node's agent measures it."""
 
     node: str
     outcome: Literal["created", "changed", "unchanged", "ignored"]
@@ -48,7 +49,9 @@ class Outcome(msgspec.Struct):
 
 
 @transaction.atomic
-def store_reports(site: Site, reports: Sequence[NodeReport], origin: str) -> list[Outcome]:
+def store_reports(
+    site: Site, reports: Sequence[NodeReport], origin: str, *, is_agents: bool = False
+) -> list[Outcome]:
     """Take normalised reports. Each replaces what its source last said through this origin."""
     _lock_site(site)
     nodes = _lock_nodes(site, {report.node for report in reports})
@@ -57,11 +60,13 @@ def store_reports(site: Site, reports: Sequence[NodeReport], origin: str) -> lis
     accepted: dict[tuple[Node, str | None, str], str] = {}
     for report in reports:
         node, observed_at = nodes[report.node], min(report.observed_at or now, now)
+        if report.source == "measured" and node.status.is_enrolled and not is_agents:
+            continue
         stored = latest[node.pk].get((report.source, origin))
         if not (stored and stored.observed_at and stored.observed_at > observed_at):
-            news = _with_report(latest[node.pk], replace(report, observed_at=observed_at), origin)
-            latest[node.pk] |= news
-            accepted |= {(node, *key): sql.as_json(each) for key, each in news.items()}
+            new = _with_report(latest[node.pk], replace(report, observed_at=observed_at), origin)
+            latest[node.pk] |= new
+            accepted |= {(node, *key): sql.as_json(each) for key, each in new.items()}
     sql.run(
         """INSERT INTO sites_report (node_id, source, origin, body)
            SELECT (r ->> 0)::bigint, r ->> 1, r ->> 2, r ->> 3 FROM json_array_elements(%(rows)s) r
@@ -82,7 +87,7 @@ def replace_node_map(site: Site, node_map: Mapping[str, str]) -> list[Outcome]:
         NodeMapEntry(site=site, node_name=name, model=model) for name, model in node_map.items()
     )
     names = {name for name, _ in before.items() ^ node_map.items()}
-    nodes = list(site.nodes.filter(name__in=names).order_by("pk").select_for_update(no_key=True))
+    nodes = _locked(site, names).values()
     return list(_merge_nodes(site, nodes, _latest_reports(nodes), timezone.now()).values())
 
 
@@ -104,19 +109,21 @@ def _lock_site(site: Site) -> None:
 
 
 def _lock_nodes(site: Site, names: set[str]) -> dict[str, Node]:
-    named = "site_id = %(site)s AND name = ANY(%(names)s) ORDER BY id FOR NO KEY UPDATE"
-    while True:
-        nodes = {
-            node.name: node for node in sql.instances(Node, named, site=site.pk, names=[*names])
-        }
-        for node in nodes.values():
-            node.site = site
-        if not (new := sorted(names.difference(nodes))):
-            return nodes
+    """Those that do not exist are made."""
+    while new := sorted(names.difference(nodes := _locked(site, names))):
         Node.objects.bulk_create(
             [Node(site=site, name=name, reported_at=timezone.now()) for name in new],
             ignore_conflicts=True,
         )
+    return nodes
+
+
+def _locked(site: Site, names: set[str]) -> dict[str, Node]:
+    named = "site_id = %(site)s AND name = ANY(%(names)s) ORDER BY id FOR NO KEY UPDATE"
+    nodes = {node.pk: node for node in sql.instances(Node, named, site=site.pk, names=[*names])}
+    for status in sql.instances(NodeStatus, "node_id = ANY(%(ids)s)", ids=sql.as_array(nodes)):
+        nodes[status.pk].site, nodes[status.pk].status = site, status
+    return {node.name: node for node in nodes.values()}
 
 
 def _latest_reports(nodes: Collection[Node]) -> defaultdict[int, LatestReports]:
@@ -126,14 +133,17 @@ def _latest_reports(nodes: Collection[Node]) -> defaultdict[int, LatestReports]:
         prepare=True,
         ids=sql.as_array(node.pk for node in nodes),
     ):
-        report = msgspec.json.decode(body, type=NodeReport)
-        latest[node_id][report.source, origin] = report
+        # One that today's limits would refuse must not block the reports that follow it.
+        with suppress(msgspec.ValidationError):
+            report = msgspec.json.decode(body, type=NodeReport)
+            latest[node_id][report.source, origin] = report
     return latest
 
 
 def _merge_nodes(
     site: Site, nodes: Collection[Node], latest: Mapping[int, LatestReports], now: datetime
 ) -> dict[str, Outcome]:
+    nodes = [node for node in nodes if latest[node.pk]]
     mapped = "site_id = %(site)s AND node_name = ANY(%(names)s)"
     entries = sql.instances(NodeMapEntry, mapped, site=site.pk, names=[node.name for node in nodes])
     models = {entry.node_name: entry.model for entry in entries}
@@ -161,7 +171,7 @@ def _merge_nodes(
             snapshots.get(node, []),
             unknown_model=any(not gpu.model_source for gpu in gpus or ()),
         )
-        if node.expires_at < now + _NEARLY_SILENT or each.reported_at < node.reported_at:
+        if node.status.expires_at < now + _NEARLY_SILENT or each.reported_at < node.reported_at:
             announced.add(node.pk)
         _copy_facts(each, digests[node], node)
     Node.objects.bulk_create(

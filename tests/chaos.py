@@ -4,12 +4,13 @@ import os
 import random
 import signal
 import socket
+import subprocess
 import threading
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 
 import psutil
 import psycopg
@@ -89,7 +90,18 @@ class Run:
         )
 
 
-def _faults(stack, agents, links, chance, lease_s):
+def duplicate(node, url, token, directory, copied):
+    """A second agent under the node's name, as on a machine cloned before or after it enrolled."""
+    home = Path(mkdtemp(prefix="clone-", dir=directory))
+    home.chmod(0o711)
+    if copied:
+        state = [each for each in directory.glob(f"{node.name}[-.]*") if "tools" not in each.name]
+        subprocess.run(["cp", "-a", *state, home], capture_output=True)  # files come and go
+    (clone := agent_for(node, url, token, home)).start()
+    return clone
+
+
+def _faults(stack, agents, links, clone, chance, lease_s):
     """Each is a name, what to do, and how to undo it. Every kind comes once before any repeats."""
 
     def family(child):
@@ -115,9 +127,9 @@ def _faults(stack, agents, links, chance, lease_s):
             for verb in ("kill", "freeze")
             for name in [*stack.children, "a web process", "an agent"]
         ]
-        for verb, name in chance.sample(
-            [*kinds, ("flush", "redis"), ("cut off", "an agent")], len(kinds) + 2
-        ):
+        kinds += [("flush", "redis"), ("cut off", "an agent")]
+        clones = [("duplicate", "an agent"), ("duplicate, with its state,", "an agent")]
+        for verb, name in [*clones, *chance.sample(kinds, len(kinds))]:
             lasts_s = chance.choice([1, 1, 2, 1.3 * lease_s])
             if name == "an agent":
                 targets = family(chance.choice(agents))[:1]
@@ -137,6 +149,8 @@ def _faults(stack, agents, links, chance, lease_s):
                     lasts_s,
                     lambda targets=targets: send(targets, signal.SIGCONT),
                 )
+            elif (verb, name) in clones:
+                yield f"{verb} {name}", 3, clone(copied=verb != "duplicate")
             elif verb == "flush":
                 yield f"{verb} {name}", 0, flush
             else:
@@ -198,10 +212,19 @@ def run_chaos(undo, jobs, seed, lease_s, most_faults, within_s):
     )
     token = client.call("POST", "tokens", {"site": "s"})["token"]
     links = [Link(stack.port) for _ in range(3)]
+    nodes = [SimulatedNode("s", f"n{i}", _CARD, 16) for i in range(3)]
     agents = [
-        agent_for(SimulatedNode("s", f"n{i}", _CARD, 16), link.url, token, directory)
-        for i, link in enumerate(links)
+        agent_for(node, link.url, token, directory) for node, link in zip(nodes, links, strict=True)
     ]
+    clones, chance = [], random.Random(seed)
+    undo.callback(stop_together, clones)
+
+    def clone(copied):
+        """It is left to meet the faults that follow, until it is refused."""
+        which = chance.randrange(len(nodes))
+        clones.append(duplicate(nodes[which], links[which].url, token, directory, copied))
+        return lambda: None
+
     spares = {f"second {role}": stack.child_in(role) for role in (Role.WORKER, Role.BEAT)}
     stack.children |= spares
     undo.callback(stop_together, [*agents, *spares.values()])
@@ -228,8 +251,10 @@ def run_chaos(undo, jobs, seed, lease_s, most_faults, within_s):
             return finished >= jobs or time.monotonic() > deadline
         return time.monotonic() > deadline
 
+    while len(list(client.pages("sites/s/executors"))) < len(agents):
+        pause(0.5)
     pause(2)
-    faults, done = _faults(stack, agents, links, random.Random(seed), lease_s), 0
+    faults, done = _faults(stack, agents, links, clone, chance, lease_s), 0
     while done < most_faults and not is_over():
         name, lasts_s, mend = next(faults)
         try:
@@ -241,7 +266,8 @@ def run_chaos(undo, jobs, seed, lease_s, most_faults, within_s):
         pause(1 + 4 * (jobs > 1000))
     while not is_over():
         pause(0.5)
-    print(f"{done} faults")
+    refused = sum(bool(each.process.poll()) for each in clones)
+    print(f"{done} faults. Of {len(clones)} duplicate agents, {refused} were refused.")
     return run
 
 

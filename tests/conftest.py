@@ -3,6 +3,7 @@
 import logging
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -69,3 +70,16 @@ def live(running_stack):
     """`gpubroker up`, with its real worker. Earlier tests' sites are offline."""
     running_stack.clear()
     return running_stack
+
+
+@pytest.fixture
+def node_directory():
+    """A directory that jobs' accounts can enter, and a list of processes to end afterwards."""
+    directory, processes = Path(tempfile.mkdtemp(prefix="gpubroker-node-", dir="/tmp")), []
+    directory.chmod(0o755)
+    yield directory, processes
+    for process in processes:
+        process.send_signal(signal.SIGCONT)
+        process.terminate()
+        process.wait(60)
+    shutil.rmtree(directory)

@@ -27,6 +27,7 @@ admin.site.unregister([User, Group])  # importing their admin registered them
 class TokenAdmin(ScopedAdmin):
     list_display = ["__str__", "owner", "name", "status", "issued", "expires", "revoke"]
     list_display_links = None
+    has_pages = False
     list_filter = [SiteFilter]
     list_select_related = ["user", "site"]
     search_fields = ["name", "starts_with", "site__name", "user__username"]
@@ -39,9 +40,6 @@ class TokenAdmin(ScopedAdmin):
             in_bulk=True,
         )
     ]
-
-    def page_after(self, request: HttpRequest, things: list[Any]) -> str:
-        return super().page_after(request, [])
 
     def owner(self, token: Token) -> str:
         return f"site {token.site}" if token.site else f"user {token.user}"

@@ -8,5 +8,5 @@ class AdminConfig(apps.SimpleAdminConfig):
 
     def ready(self) -> None:
         super().ready()
-        for pages in ("accounts", "gpus", "jobs", "journal", "nodes", "sites"):
+        for pages in ("accounts", "executors", "gpus", "jobs", "journal", "nodes", "sites"):
             import_module(f"broker.admin.{pages}")

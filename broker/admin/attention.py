@@ -2,15 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from datetime import timedelta
 from itertools import islice
 from typing import Any
 
 from django.db.models import (
-    DurationField,
     Exists,
-    ExpressionWrapper,
-    F,
     Model,
     OuterRef,
     Q,
@@ -23,13 +19,12 @@ from broker.admin.panels import Panel, address, badge, joined, link
 from gpubroker.hardware.classes import GpuClass
 from gpubroker.hardware.versions import parse_version
 from jobs.models import Job
-from sites.models import Gpu, Node, Site, Summary
+from sites.models import Executor, Gpu, Node, Site, Summary
 
 Row = list[object]
 
 _NAMED = 5
 _A_FEW = 0.25  # of a site's GPUs
-_TTL = ExpressionWrapper(F("site__ttl_s") * timedelta(seconds=1), DurationField())
 
 
 def _with_gpus(**condition: Any) -> Q:
@@ -37,7 +32,7 @@ def _with_gpus(**condition: Any) -> Q:
 
 
 PROBLEMS = {
-    "silent": (Q(reported_at__lte=Now() - _TTL), "No recent report. Is the agent running?"),
+    "silent": (Q(status__is_live=False), "No recent report. Is the agent running?"),
     "quarantined": (
         ~Q(quarantine_reason=""),
         "Jobs kept failing to start. Mend it, then release it.",
@@ -54,6 +49,8 @@ def attention(site_ids: Collection[int] | None) -> Panel:
 
     sites = own(Site.objects.all(), "pk")
     rows = [
+        *(_parked() if site_ids is None else ()),
+        *_clashes(own(Executor.objects.select_related("site"))),
         *_nodes(own(Node.objects.prefetch_related("site")), site_ids),
         *_sites(sites),
         *islice(_barring_nodes(sites.filter(placement=Site.PlacementMode.SITE)), _NAMED * 2),
@@ -98,7 +95,7 @@ def _barring_nodes(batch_sites: QuerySet[Site]) -> Iterator[Row]:
     """A batch system may put a job anywhere, so a few lesser nodes turn jobs away from all."""
     by_site = defaultdict[int, list[Summary]](list)
     site_ids = list(batch_sites.values_list("pk", flat=True))
-    for row in Summary.objects.filter(site__in=site_ids).prefetch_related("gpu_class"):
+    for row in Summary.objects.filter(site__in=site_ids, gpus__gt=0).prefetch_related("gpu_class"):
         by_site[row.site_id].append(row)
     for rows in by_site.values():
         usual, total = max(rows, key=lambda row: row.gpus), sum(row.gpus for row in rows)
@@ -122,6 +119,20 @@ def _lacks(gpu: GpuClass, usual: GpuClass) -> Iterator[str]:
             yield f"{name} {others}"
 
 
+def _parked() -> Iterator[Row]:
+    if first := Job.objects.parked().order_by("parked_until").first():
+        where = _few(Job.objects.parked(), address(Job, problem="parked"))
+        yield [badge("parked"), where, f"The broker failed, and will retry: {first.parked_because}"]
+
+
+def _clashes(executors: QuerySet[Executor]) -> Iterator[Row]:
+    for each in executors.filter(clash_shown_until__gt=Now()).order_by("pk")[: _NAMED * 2]:
+        where = link(
+            address(Executor, site=each.site_id), f"{each.site}/{each.node_name or 'gateway'}"
+        )
+        yield [badge("name clash"), where, f"It runs on {each.host}, and {each.clash} was refused."]
+
+
 def _flagged(jobs: QuerySet[Job]) -> Iterator[Row]:
-    if where := _few(jobs, address(Job, flagged="yes")):
+    if where := _few(jobs, address(Job, problem="flagged")):
         yield [badge("silent gateway"), where, "Start the gateway, or settle each job."]

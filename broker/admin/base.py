@@ -20,6 +20,7 @@ from broker.admin.fields import text_field
 from broker.admin.panels import Panel
 from broker.admin.scope import caller_of, site_ids_of
 from core.journal import Actor, listed
+from core.locks import lock
 from gpubroker.errors import Conflict, InvalidInput
 from sites.models import Site
 
@@ -45,7 +46,7 @@ class Asked:
 
 @dataclass(frozen=True)
 class Action:
-    """`run` may return a page to show in place of going back."""
+    """`run` takes each thing, or with `all_at_once` their list. It may return a page to show."""
 
     name: str
     label: str
@@ -54,6 +55,7 @@ class Action:
     applies: Callable[[Any], object] = lambda thing: True
     form: type[ReasonForm] = ReasonForm
     in_bulk: bool = False
+    all_at_once: bool = False
 
 
 class SiteFilter(admin.SimpleListFilter):
@@ -75,6 +77,7 @@ class ScopedAdmin(unfold.admin.ModelAdmin):  # type: ignore[misc]
     """Read-only by default: changes are `object_actions`, which call what the API calls."""
 
     site_path = "site"
+    has_pages = True  # each thing has one of its own
     object_actions: Sequence[Action] = ()
     allowed_lookups: Sequence[str] = ()
     change_form_outer_before_template = "broker/panels.html"
@@ -107,6 +110,10 @@ class ScopedAdmin(unfold.admin.ModelAdmin):  # type: ignore[misc]
 
     def panels(self, request: HttpRequest, thing: Any) -> Iterator[Panel]:
         yield from ()
+
+    def lock_all(self, pks: list[int]) -> None:
+        """Locking them one by one, in the order of a list, could deadlock with a sync or a pass."""
+        lock(self.model.objects.filter(pk__in=pks))
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
         if not all(map(_is_id, request.POST.getlist(ACTION_CHECKBOX_NAME))):
@@ -166,9 +173,11 @@ class ScopedAdmin(unfold.admin.ModelAdmin):  # type: ignore[misc]
             by = Actor(request.user.get_username(), form.cleaned_data["reason"])
             try:
                 with transaction.atomic():
-                    results = [
-                        action.run(thing, Asked(request, by, form.cleaned_data)) for thing in things
-                    ]
+                    if action.in_bulk:
+                        self.lock_all([thing.pk for thing in things])
+                    asked = Asked(request, by, form.cleaned_data)
+                    targets = [things] if action.all_at_once else things
+                    results = [action.run(target, asked) for target in targets]
             except (InvalidInput, Conflict) as error:
                 form.add_error(None, f"{error}")
             else:
@@ -181,7 +190,11 @@ class ScopedAdmin(unfold.admin.ModelAdmin):  # type: ignore[misc]
         return panels.page(request, title, back=self.page_after(request, things), **shown)
 
     def page_after(self, request: HttpRequest, things: list[Any]) -> str:
-        remains = len(things) == 1 and self.get_queryset(request).filter(pk=things[0].pk).exists()
+        remains = (
+            self.has_pages
+            and len(things) == 1
+            and self.get_queryset(request).filter(pk=things[0].pk).exists()
+        )
         return panels.address(self.model, things[0].pk if remains else None)
 
 

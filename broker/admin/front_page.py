@@ -1,5 +1,5 @@
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar
@@ -13,14 +13,15 @@ from broker.admin.attention import attention
 from broker.admin.panels import Panel, address, ago, bar, joined, link, page
 from broker.admin.scope import site_ids_of
 from broker.engine.explain.backlog import BacklogGroup
-from broker.fleet_counts import Counts, by_site_and_model
 from broker.models import Backlog, Sample
 from broker.observations import GROUPS_SHOWN
 from jobs import tallies
 from jobs.models import Job
+from sites.gpu_counts import STATES, by_site_and_model
 from sites.models import Site
 
 K = TypeVar("K")
+Counts = Counter[str]  # GPUs by state
 
 _CHARTED = timedelta(days=1)
 _MOST_ROWS = 15
@@ -37,14 +38,10 @@ _CHART_OPTIONS = {
 
 def front_page(request: HttpRequest) -> HttpResponse:
     site_ids = site_ids_of(request)
-    counts, total = by_site_and_model(site_ids), Counts()
-    for each in counts.values():
-        total.add(each)
+    counts = by_site_and_model(site_ids)
     waiting = tallies.counts(None)["pending"]
     figures = [
-        ("GPUs free", total.free),
-        ("GPUs busy", total.busy),
-        ("GPUs out of service", total.out_of_service),
+        *((f"GPUs {s.replace('_', ' ')}", sum(c[s] for c in counts.values())) for s in STATES),
         ("Jobs waiting, at any site", waiting),
     ]
     shown = [
@@ -66,10 +63,10 @@ def front_page(request: HttpRequest) -> HttpResponse:
 def _gpu_tables(counts: dict[tuple[int, str], Counts]) -> Iterator[Panel]:
     by_model, by_site = defaultdict[str, Counts](Counts), defaultdict[int, Counts](Counts)
     models_at = defaultdict[int, list[str]](list)
-    for (site_id, model), each in sorted(counts.items(), key=lambda item: -item[1].total):
-        by_model[model].add(each)
-        by_site[site_id].add(each)
-        models_at[site_id].append(f"{each.total:,} x {model}")
+    for (site_id, model), each in sorted(counts.items(), key=lambda item: -item[1].total()):
+        by_model[model].update(each)
+        by_site[site_id].update(each)
+        models_at[site_id].append(f"{each.total():,} x {model}")
     names = dict(Site.objects.filter(pk__in=list(by_site)).values_list("pk", "name"))
 
     def site_cell(site_id: int) -> object:
@@ -81,12 +78,12 @@ def _gpu_tables(counts: dict[tuple[int, str], Counts]) -> Iterator[Panel]:
 
 
 def _gpu_table(noun: str, counts: Mapping[K, Counts], first_cell: Callable[[K], object]) -> Panel:
-    largest = sorted(counts.items(), key=lambda item: -item[1].total)[:_MOST_ROWS]
+    largest = sorted(counts.items(), key=lambda item: -item[1].total())[:_MOST_ROWS]
     rows = [
         [
             first_cell(key),
-            bar({"good": c.free, "busy": c.busy, "bad": c.out_of_service}, c.total),
-            *(f"{n:,}" for n in (c.free, c.busy, c.out_of_service)),
+            bar({"good": c["free"], "busy": c["busy"], "bad": c["out_of_service"]}, c.total()),
+            *(f"{c[state]:,}" for state in STATES),
         ]
         for key, c in largest
     ]

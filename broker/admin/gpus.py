@@ -7,17 +7,18 @@ from django.shortcuts import redirect
 
 from broker.admin.base import Action, ScopedAdmin, SiteFilter
 from broker.admin.panels import address, badge, bar, joined, link, link_to
-from jobs.models import Allocation, Job
+from core.locks import lock
+from jobs.models import DeviceClaim, Job
 from sites import actions
 from sites.models import Gpu, Node
 
-ALLOCATIONS = Prefetch("allocations", Allocation.objects.select_related("attempt"))
+CLAIMS = Prefetch("claims", DeviceClaim.objects.select_related("allocation"))
 
 
 @admin.register(Gpu)
 class GpuAdmin(ScopedAdmin):
     site_path = "node__site"
-    list_display = ["device_id", "on_node", "card", "status", "memory", "jobs"]
+    list_display = ["device_id", "on_node", "card", "condition", "memory", "jobs"]
     list_filter = [SiteFilter, "healthy"]
     allowed_lookups = ["healthy__exact"]
     search_fields = ["^device_id", "=node__name"]
@@ -43,8 +44,14 @@ class GpuAdmin(ScopedAdmin):
 
     def get_queryset(self, request: HttpRequest) -> Any:
         return (
-            super().get_queryset(request).prefetch_related("node__site", "gpu_class", ALLOCATIONS)
+            super()
+            .get_queryset(request)
+            .prefetch_related("node__site", "gpu_class", "status", CLAIMS)
         )
+
+    def lock_all(self, pks: list[int]) -> None:
+        lock(Node.objects.filter(pk__in=Gpu.objects.filter(pk__in=pks).values("node")))
+        super().lock_all(pks)
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> Any:
         if (gpu := self.get_object(request, object_id)) is None:
@@ -59,19 +66,17 @@ class GpuAdmin(ScopedAdmin):
     def card(self, gpu: Gpu) -> str:
         return gpu.gpu_class.value.title
 
-    def status(self, gpu: Gpu) -> str:
-        if gpu.withdrawn_reason:
-            return joined([badge("withdrawn"), gpu.withdrawn_reason], " ")
-        if gpu.missing_since or not gpu.healthy:
-            return badge("missing" if gpu.missing_since else "unhealthy")
-        if gpu.bookings or gpu.outside_mib:
-            return badge("busy" if gpu.bookings else "outside use")
-        return badge(_closed_because(gpu.node) or "free")
+    @admin.display(description="State")
+    def condition(self, gpu: Gpu) -> str:
+        status = gpu.status
+        why = status.closed_because.replace("_", " ") or "outside use" * bool(gpu.outside_mib)
+        remarks = filter(None, [why, gpu.withdrawn_reason])
+        return joined([badge(status.state or "in batch system"), ": ".join(remarks)], " ")
 
     def memory(self, gpu: Gpu) -> str:
         if not (total := gpu.gpu_class.value.vram_mib):
             return "unknown"
-        booked = sum(each.share_mib or total for each in gpu.allocations.all())
+        booked = sum(each.share_mib or total for each in gpu.claims.all())
         used = "" if gpu.used_mib is None else f", {gpu.used_mib:,} used"
         return bar(
             {"busy": booked, "bad": gpu.outside_mib},
@@ -80,9 +85,5 @@ class GpuAdmin(ScopedAdmin):
         )
 
     def jobs(self, gpu: Gpu) -> str:
-        ids = [each.attempt.job_id for each in gpu.allocations.all()]
+        ids = [each.allocation.job_id for each in gpu.claims.all()]
         return joined(link(address(Job, job_id), job_id) for job_id in ids)
-
-
-def _closed_because(node: Node) -> str:
-    return next(node.flags([]), "" if node.state == Node.State.ONLINE else node.state)

@@ -14,12 +14,11 @@ from broker.admin.explanation import explanation_panel
 from broker.admin.panels import Panel, ago, badge, facts, when
 from broker.admin.scope import caller_of
 from broker.brokerage.explanations import explain_job
-from jobs import lifecycle, logs
-from jobs.api import shapes
+from jobs import logs
+from jobs.lifecycle import actions
 from jobs.models import Job
 from jobs.records import read_jobs
-from jobs.requirements.requirement import from_stored
-from jobs.requirements.wording import in_words
+from jobs.requirements.wording import described
 
 _LOG_SHOWN_BYTES = 32 << 10
 _NAMES_SEARCHED = 100_000
@@ -37,22 +36,23 @@ class SettleForm(ReasonForm):
     )
 
 
-class FlaggedFilter(admin.SimpleListFilter):
-    title, parameter_name = "silent gateway", "flagged"
+class JobProblemFilter(admin.SimpleListFilter):
+    title, parameter_name = "problem", "problem"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        return [("yes", "Yes")]
+        return [("flagged", "silent gateway"), ("parked", "parked")]
 
     def queryset(self, request: HttpRequest, queryset: Any) -> Any:
-        return queryset.flagged() if self.value() else queryset
+        narrow = {"flagged": queryset.flagged, "parked": queryset.parked}.get(self.value() or "")
+        return narrow() if narrow else queryset
 
 
 @admin.register(Job)
 class JobAdmin(ScopedAdmin):
     list_display = ["id", "name", "project", "status", "asks_for", "where", "submitted"]
     list_display_links = ["id", "name"]
-    list_filter = ["state", SiteFilter, FlaggedFilter]
-    allowed_lookups = ["state__exact", "flagged"]
+    list_filter = ["state", SiteFilter, JobProblemFilter]
+    allowed_lookups = ["state__exact", "problem"]
     search_fields = ["name"]
     search_help_text = f"A job's id, or part of a name among the last {_NAMES_SEARCHED:,} jobs."
     paginator = InfinitePaginator
@@ -63,22 +63,29 @@ class JobAdmin(ScopedAdmin):
             "cancel",
             "Cancel",
             "A running job is stopped. Its submitter sees your name and reason.",
-            lambda job, asked: lifecycle.cancel(Job.objects.filter(pk=job.pk), asked.by),
+            lambda jobs, asked: actions.cancel(
+                Job.objects.filter(pk__in=[j.pk for j in jobs]), asked.by
+            ),
             applies=lambda job: not job.finished_at,
             in_bulk=True,
+            all_at_once=True,  # each job's GPUs must be locked after all of the jobs
         ),
         Action(
             "settle",
             "Settle",
             "Its gateway fell silent. Look in the batch system first, or it may run twice.",
-            lambda job, asked: lifecycle.settle(job, asked.fields["state"], asked.by),
-            applies=lambda job: job.attempt and job.attempt.flagged_at and not job.attempt.ended_at,
+            lambda job, asked: actions.settle(job, asked.fields["state"], asked.by),
+            applies=lambda job: Job.objects.flagged().filter(pk=job.pk).exists(),
             form=SettleForm,
         ),
     ]
 
     def get_queryset(self, request: HttpRequest) -> Any:
-        return super().get_queryset(request).prefetch_related("project", "attempt__site")
+        return (
+            super()
+            .get_queryset(request)
+            .prefetch_related("project", "site", "attempt__allocations")
+        )
 
     def get_list_select_related(self, request: HttpRequest) -> list[str]:
         return []  # a join would be planned over the whole table
@@ -89,13 +96,14 @@ class JobAdmin(ScopedAdmin):
         if (term := search_term.strip()).isdecimal():
             return queryset.filter(pk=int(term[:18])), False
         if term:
-            newest = Job.objects.order_by("-pk").values_list("pk", flat=True).first() or 0
-            queryset = queryset.filter(pk__gt=newest - _NAMES_SEARCHED, name__icontains=term)
+            newest = Job.objects.order_by("-pk").values_list("pk", flat=True)
+            oldest = next(iter(newest[_NAMES_SEARCHED : _NAMES_SEARCHED + 1]), 0)
+            queryset = queryset.filter(pk__gt=oldest, name__icontains=term)
         return queryset, False
 
     def panels(self, request: HttpRequest, job: Job) -> Iterator[Panel]:
         caller = caller_of(request)
-        shown = shapes.detail(read_jobs([job.pk])[0], caller)
+        shown = read_jobs([job.pk])[0].detail(caller)
         yield facts(
             shown.name or "Job",
             {
@@ -125,7 +133,7 @@ class JobAdmin(ScopedAdmin):
                 [
                     a.attempt,
                     badge(a.state),
-                    "/".join(filter(None, [a.site, a.node])),
+                    a.place + f" (batch job {a.batch_id})" * bool(a.batch_id),
                     ", ".join(a.gpus) or a.gpu_count,
                     when(a.started_at),
                     when(a.ended_at),
@@ -143,10 +151,11 @@ class JobAdmin(ScopedAdmin):
         return badge(job.state)
 
     def asks_for(self, job: Job) -> str:
-        return in_words(from_stored(job.requirement))
+        return described(job.requirement)[1]
 
     def where(self, job: Job) -> str:
-        return job.attempt.place if job.attempt else ""
+        nodes = [each.node_name for each in job.attempt.allocations.all()] if job.attempt else []
+        return ", ".join(f"{job.site}/{node}".rstrip("/") for node in nodes)
 
     def submitted(self, job: Job) -> str:
         return ago(job.submitted_at)

@@ -8,6 +8,7 @@ _FOR_MANAGERS = [
     ("Sites", "domain", "sites_site_changelist"),
     ("Nodes", "dns", "sites_node_changelist"),
     ("GPUs", "memory", "sites_gpu_changelist"),
+    ("Executors", "smart_toy", "sites_executor_changelist"),
     ("Jobs", "list_alt", "jobs_job_changelist"),
     ("Where would this run?", "travel_explore", "match"),
     ("Tokens", "key", "broker_token_changelist"),

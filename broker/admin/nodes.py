@@ -4,18 +4,19 @@ from dataclasses import replace
 from typing import Any
 
 from django.contrib import admin
-from django.db.models import QuerySet
+from django.db.models import Prefetch, QuerySet
 from django.http import HttpRequest
 
 from broker.admin.attention import PROBLEMS
 from broker.admin.base import Action, ScopedAdmin, SiteFilter
-from broker.admin.gpus import ALLOCATIONS, GpuAdmin
+from broker.admin.executors import RESET_ADVICE
+from broker.admin.gpus import CLAIMS, GpuAdmin
 from broker.admin.journal import journal_panel
 from broker.admin.panels import Panel, address, ago, badge, bar, facts, joined, link, link_to, when
 from core.models import Entry
-from jobs.models import LIVE, Attempt, Job
-from sites import actions
-from sites.models import Gpu, Node
+from jobs.models import Allocation, Job
+from sites import actions, executors
+from sites.models import Gpu, Node, Site
 
 
 class ProblemFilter(admin.SimpleListFilter):
@@ -42,7 +43,7 @@ def _state(name: str, explanation: str, state: str) -> Action:
 
 @admin.register(Node)
 class NodeAdmin(ScopedAdmin):
-    list_display = ["name", "site", "status", "cards", "booked", "source", "reported"]
+    list_display = ["name", "site", "condition", "cards", "busy", "source", "reported"]
     list_filter = [SiteFilter, ProblemFilter, "state"]
     allowed_lookups = ["problem", "state__exact"]
     search_fields = ["name"]
@@ -66,24 +67,45 @@ class NodeAdmin(ScopedAdmin):
             applies=lambda node: any(gpu.missing_since for gpu in node.gpus.all()),
         ),
         Action(
+            "reset",
+            "Reset its agent",
+            RESET_ADVICE,
+            lambda node, asked: executors.reset(node.site, node.name, asked.by),
+            applies=lambda node: node.status.is_enrolled,
+        ),
+        Action(
             "remove",
             "Remove",
             "Its history goes too. A new report brings it back.",
-            lambda node, asked: actions.remove_node(node, asked.by),
+            lambda node, asked: actions.remove_node(node, asked.by, with_its_agent=True),
             in_bulk=True,
         ),
     ]
 
     def get_queryset(self, request: HttpRequest) -> Any:
-        return super().get_queryset(request).prefetch_related("gpus__gpu_class")
+        return (
+            super()
+            .get_queryset(request)
+            .prefetch_related(
+                "status",
+                Prefetch(
+                    "gpus", Gpu.objects.select_related("status").prefetch_related("gpu_class")
+                ),
+            )
+        )
 
     def panels(self, request: HttpRequest, node: Node) -> Iterator[Panel]:
-        live = Attempt.objects.filter(LIVE, node=node).order_by("pk")
+        live = Allocation.objects.filter(ended_at=None, node=node).order_by("pk")
+        agent = node.site.executors.filter(node_name=node.name).first()
         yield facts(
             "Node",
             {
                 "Site": link_to(node.site),
-                "State": self.status(node),
+                "State": self.condition(node),
+                "Agent": f"on {agent.host}, heard {ago(agent.seen_at)}"
+                if agent
+                else "none enrolled",
+                "Refused": agent and agent.recent_clash,
                 "Quarantined": node.quarantine_reason,
                 "Unavailable": node.unavailable,
                 "Last report": f"{ago(node.reported_at)} ({node.source})",
@@ -108,7 +130,7 @@ class NodeAdmin(ScopedAdmin):
     def _gpus(self, node: Node) -> Panel:
         shown: GpuAdmin = self.admin_site.get_model_admin(Gpu)
         rows = []
-        for gpu in node.gpus.order_by("position").prefetch_related("gpu_class", ALLOCATIONS):
+        for gpu in node.gpus.order_by("position").prefetch_related("gpu_class", "status", CLAIMS):
             known, verb = gpu.gpu_class.value, "restore" if gpu.withdrawn_reason else "withdraw"
             versions = f"CUDA {known.cuda or 'unknown'}, driver {known.driver or 'unknown'}"
             named_by = f"; model from {gpu.model_source.replace('_', ' ')}" * (
@@ -118,7 +140,7 @@ class NodeAdmin(ScopedAdmin):
                 [
                     gpu.device_id,
                     joined([known.model or "unknown model", versions], "\n"),
-                    shown.status(gpu),
+                    shown.condition(gpu),
                     shown.memory(gpu),
                     shown.jobs(gpu),
                     f"{node.source}, {ago(gpu.missing_since or node.reported_at)}{named_by}",
@@ -128,8 +150,10 @@ class NodeAdmin(ScopedAdmin):
         return Panel("GPUs", ["Id", "Model", "State", "Memory", "Jobs", "Source", ""], rows)
 
     @admin.display(description="State")
-    def status(self, node: Node) -> str:
-        flags = list(node.flags(node.gpus.all()))
+    def condition(self, node: Node) -> str:
+        flags: list[str] = [*node.flags(node.gpus.all())]
+        if node.site.state != Site.State.ONLINE:
+            flags.append(f"site {node.site.state}")
         return joined(
             map(badge, flags + [node.state] * (not flags or node.state != Node.State.ONLINE)), " "
         )
@@ -141,10 +165,14 @@ class NodeAdmin(ScopedAdmin):
         )
         return ", ".join(f"{count} x {title}" for title, count in titles.items()) or "none"
 
-    def booked(self, node: Node) -> str:
-        gpus = node.gpus.all()
-        busy = sum(bool(gpu.bookings) for gpu in gpus)
-        return bar({"busy": busy}, len(gpus), f"{busy} of {len(gpus)}") if gpus else ""
+    @admin.display(description="Busy")
+    def busy(self, node: Node) -> str:
+        states = Counter(gpu.status.state for gpu in node.gpus.all())
+        if not states or states[""]:
+            return "ask its batch system" if states else ""
+        parts = {"busy": states["busy"], "bad": states["out_of_service"]}
+        out = f", {states['out_of_service']} out" * bool(states["out_of_service"])
+        return bar(parts, states.total(), f"{states['busy']} of {states.total()}{out}")
 
     @admin.display(ordering="reported_at")
     def reported(self, node: Node) -> str:

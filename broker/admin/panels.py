@@ -1,6 +1,6 @@
 """The pieces that pages are made of. Templates escape every cell that these do not build."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -19,8 +19,17 @@ from broker.engine.explain.wording import duration
 
 _TONES = {
     "good": ("online", "fits", "running", "succeeded", "free", "active", "created"),
-    "busy": ("draining", "busy", "pending", "assigned", "queued", "changed", "outside use"),
-    "plain": ("cancelled", "stopped", "withdrawn", "unchanged", "revoked", "expired", "ignored"),
+    "busy": ("draining", "busy", "pending", "assigned", "queued", "changed"),
+    "plain": (
+        "cancelled",
+        "stopped",
+        "withdrawn",
+        "unchanged",
+        "revoked",
+        "expired",
+        "ignored",
+        "in batch system",
+    ),
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words}
 
@@ -74,7 +83,7 @@ def badge(word: str) -> SafeString:
     return format_html('<span class="gb-badge gb-{}">{}</span>', _TONE_OF.get(text, "bad"), text)
 
 
-def bar(parts: dict[str, float], total: float, label: str = "") -> SafeString:
+def bar(parts: Mapping[str, float], total: float, label: str = "") -> SafeString:
     """`parts` are amounts by tone."""
     pieces = ((tone, f"{100 * amount / (total or 1):.1f}") for tone, amount in parts.items())
     spans = format_html_join("", '<span class="gb-{}" style="width:{}%"></span>', pieces)

@@ -21,7 +21,7 @@ from gpubroker.errors import Conflict
 from jobs.admissions import admitted
 from jobs.models import Job
 from sites.actions import changing_placement, save_site
-from sites.models import Gpu, Node, Site
+from sites.models import Executor, Gpu, Node, Site
 
 _IDENTITY = ["name", "facility", "managers"]
 
@@ -84,7 +84,14 @@ class SiteAdmin(ScopedAdmin):
         return redirect(address(Site, obj.pk))
 
     def panels(self, request: HttpRequest, site: Site) -> Iterator[Panel]:
-        lists = {"nodes": Node, "GPUs": Gpu, "jobs": Job, "tokens": Token, "journal": Entry}
+        lists = {
+            "nodes": Node,
+            "GPUs": Gpu,
+            "executors": Executor,
+            "jobs": Job,
+            "tokens": Token,
+            "journal": Entry,
+        }
         yield facts(
             "Now",
             {
@@ -123,9 +130,9 @@ def _summary(site: Site) -> Panel:
             [
                 *(value or "unknown" for value in known),
                 row.nodes,
-                row.gpus,
-                row.in_service,
-                row.idle,
+                row.free,
+                row.busy,
+                row.out_of_service,
             ]
         )
     headings = [
@@ -136,13 +143,13 @@ def _summary(site: Site) -> Panel:
         "CUDA",
         "Driver",
         "Nodes",
-        "GPUs",
-        "In service",
-        "Idle",
+        "Free",
+        "Busy",
+        "Out of service",
     ]
     return Panel(
         "GPU summary",
         headings,
         rows,
-        "No live node has reported a GPU. Import a file, or issue a token and start an agent.",
+        "No node has reported a GPU. Import a file, or issue a token and start an agent.",
     )

@@ -6,12 +6,13 @@ from rest_framework.response import Response
 from broker import timings
 from broker.brokerage.explanations import explain_job, explain_request
 from broker.brokerage.passes import run_pass
-from broker.engine.explain.explanation import Explanation
 from core.api.bodies import json_body
 from core.api.schema import documented
 from core.api.views import Endpoint
+from gpubroker.protocol.explanations import Explanation
 from jobs.api.jobs import JobLookup
-from jobs.leases import sweep
+from jobs.lifecycle.actions import unpark_due
+from jobs.lifecycle.leases import sweep
 from jobs.models import Job
 from jobs.requirements.request import JobRequest
 from jobs.submission import Checker
@@ -45,6 +46,7 @@ class BrokerageEndpoint(Endpoint[Job]):
         """Wait for any pass that is under way, then place all that can be placed now."""
         self.require_admin()
         sweep()
+        unpark_due()
         placed = run_pass().placed
         timings.save()
         return Response(Brokered(placed))

@@ -14,7 +14,7 @@ def livez(request: HttpRequest) -> JsonResponse:
 def healthz(request: HttpRequest) -> JsonResponse:
     """For monitoring: jobs can be brokered."""
     database = _database_answers()
-    worker = database and heartbeats.up_since("worker") is not None
+    worker = database and heartbeats.is_up("worker")
     return _answer(database=database, redis=_redis_answers(), worker=worker)
 
 

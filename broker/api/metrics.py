@@ -1,11 +1,11 @@
 """Prometheus metrics. Each is read from PostgreSQL, so any web process gives the same answer."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
 from itertools import accumulate
 from typing import Any
 
 from django.conf import settings
+from django.db.models import Count, Min, Q
 from django.http import HttpResponse
 from django.utils import timezone
 from django.utils.crypto import constant_time_compare
@@ -16,12 +16,13 @@ from rest_framework.exceptions import PermissionDenied
 from rest_framework.request import Request
 from rest_framework.views import APIView
 
-from broker import fleet_counts, timings
+from broker import timings
 from broker.models import Timing
-from core import sql
-from core.models import Heartbeat
+from core import heartbeats
 from jobs import tallies
-from sites.models import Site
+from jobs.models import Job
+from sites import gpu_counts
+from sites.models import Node, Site
 
 
 class Metrics(APIView):
@@ -49,11 +50,10 @@ class _Broker(Collector):
             "jobs", "Stored jobs.", ["state"], [([s], n) for s, n in tallies.counts(None).items()]
         )
         yield from _reports()
-        beats = Heartbeat.objects.filter(role="worker").values_list("seen_at", flat=True)
-        ages = [(timezone.now() - at).total_seconds() for at in beats] or [float("inf")]
-        yield _gauge(
-            "last_pass_age_seconds", "Since a worker's last timed pass.", [], [([], ages[0])]
-        )
+        parked = Job.objects.parked().count()
+        yield _gauge("parked_jobs", "Waiting jobs that brokerage failed on.", [], [([], parked)])
+        age = (timezone.now() - heartbeats.last_seen("worker")).total_seconds()
+        yield _gauge("last_pass_age_seconds", "Since a worker's last timed pass.", [], [([], age)])
         yield _histogram("pass", "pass_seconds", "Time to plan and commit one batch of placements.")
         yield _histogram("placement", "time_to_placement_seconds", "From submission to assignment.")
 
@@ -61,20 +61,20 @@ class _Broker(Collector):
 def _gpus() -> Metric:
     names = dict(Site.objects.values_list("pk", "name"))
     values = [
-        ([names.get(site_id, ""), model, state], gpus)
-        for (site_id, model), counts in fleet_counts.by_site_and_model(None).items()
-        for state, gpus in asdict(counts).items()
+        ([names.get(site_id, ""), model, state], counts[state])
+        for (site_id, model), counts in gpu_counts.by_site_and_model(None).items()
+        for state in gpu_counts.STATES
     ]
     return _gauge("gpus", "Devices.", ["site", "model", "state"], values)
 
 
 def _reports() -> Iterator[Metric]:
-    rows = sql.run(
-        """SELECT s.name, date_part('epoch', now() - min(reported_at)),
-               count(*) FILTER (WHERE reported_at + make_interval(secs => s.ttl_s) <= now()),
-               count(*) FILTER (WHERE quarantine_reason <> '')
-           FROM sites_site s JOIN sites_node n ON n.site_id = s.id GROUP BY 1"""
+    by_site = Node.objects.values_list("site__name").annotate(
+        oldest=Min("reported_at"),
+        silent=Count("pk", filter=Q(status__is_live=False)),
+        quarantined=Count("pk", filter=~Q(quarantine_reason="")),
     )
+    rows = [(name, (timezone.now() - at).total_seconds(), *more) for name, at, *more in by_site]
     columns = [
         ("oldest_report_age_seconds", "Since the least recent node reported."),
         ("silent_nodes", "Nodes whose report has expired."),

@@ -3,14 +3,14 @@
 import heapq
 import threading
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 import msgspec
 from django.conf import settings
 
 from broker.brokerage import queries
-from broker.brokerage.queries import JobRow, NodeRow
+from broker.brokerage.queries import NodeRow, QueueRow
 from broker.engine.scheduler import Scheduler
 from broker.engine.state.facts import Booking
 from core import changes
@@ -51,7 +51,8 @@ class Cache:
         changed, self._unread = self.look(), defaultdict(set)
         self._fleet.ledger.advance(self.log.now)
         self.load_projects(changed[Topic.PROJECT])
-        self._load_sites(changed[Topic.SITE], changed[Topic.NODE], set(self._due_to_expire()))
+        stale = {*self._due_to_expire(), *self._with_suspect_gpus(changed[Topic.JOB])}
+        self._load_sites(changed[Topic.SITE], changed[Topic.NODE], stale)
         if changed[Topic.JOB]:
             self._load_jobs(changed[Topic.JOB])
         if changed[Topic.HOLD]:
@@ -61,15 +62,13 @@ class Cache:
         for project in queries.projects(ids) if ids else ():
             self._fleet.set_project(project)
 
-    def _load_sites(self, site_ids: set[int], node_ids: set[int], expired_ids: set[int]) -> None:
+    def _load_sites(self, site_ids: set[int], node_ids: set[int], stale_ids: set[int]) -> None:
         """Rows are read before the rows that they refer to, which therefore exist or have gone."""
-        if not (site_ids or node_ids or expired_ids):
+        if not (site_ids or node_ids or stale_ids):
             return
         fleet = self._fleet
-        rows = queries.nodes(node_ids | expired_ids, self._with_new_lifetimes(site_ids))
-        gone = (node_ids | expired_ids).difference(
-            row.facts.id for row in rows
-        ) & fleet.nodes.keys()
+        rows = queries.nodes(node_ids | stale_ids, self._with_new_lifetimes(site_ids))
+        gone = (node_ids | stale_ids).difference(row.facts.id for row in rows) & fleet.nodes.keys()
         touched = site_ids | {fleet.nodes[node_id].site_id for node_id in gone}
         for node in (row.facts for row in rows):
             if node.id in node_ids or fleet.nodes.get(node.id) != node:
@@ -116,16 +115,20 @@ class Cache:
         bookings = [] if placed == [] else queries.bookings(placed)
         self._load_what_they_refer_to(rows, bookings)
 
-        still_booked = {each.job_id for each in bookings if self._is_unmoved(each)}
-        for job_id in ids or ():
-            self.scheduler.forget(job_id, keeps_its_booking=job_id in still_booked)
+        booked = defaultdict[int, list[Booking]](list)
         for booking in bookings:
-            self._fleet.book(booking)
+            booked[booking.job_id].append(booking)
+        for job_id in ids or ():
+            before = _rooms(self._fleet.bookings.get(job_id, ()))
+            self.scheduler.forget(job_id, keeps_its_booking=before == _rooms(booked[job_id]))
+        for of_one_job in booked.values():
+            self._fleet.book(of_one_job)
         for row in rows:
             try:
                 job = row.as_waiting()
             except msgspec.DecodeError as error:
-                self.scheduler.poisonous[row.id] = f"its requirement cannot be read: {error}"
+                if row.is_waiting:
+                    self.scheduler.park(row.id, f"its requirement cannot be read: {error}")
                 continue
             if row.is_waiting:
                 self.scheduler.queue.add(job)
@@ -133,7 +136,7 @@ class Cache:
                 self._newest_job_id = row.id
                 self.scheduler.workload.observe(job.requirement)
 
-    def _load_what_they_refer_to(self, rows: list[JobRow], bookings: list[Booking]) -> None:
+    def _load_what_they_refer_to(self, rows: list[QueueRow], bookings: list[Booking]) -> None:
         project_ids = {row.project_id for row in rows} | {each.project_id for each in bookings}
         self.load_projects(project_ids - self._fleet.ledger.projects.keys())
         self._load_sites(
@@ -141,19 +144,19 @@ class Cache:
         )
         self._load_classes({class_id for each in bookings for class_id in each.class_ids})
 
-    def _is_unmoved(self, booking: Booking) -> bool:
-        before = self._fleet.bookings.get(booking.job_id)
-        return before is not None and (before.site_id, before.node_id, {*before.gpu_ids}) == (
-            booking.site_id,
-            booking.node_id,
-            {*booking.gpu_ids},
-        )
+    def _with_suspect_gpus(self, job_ids: set[int]) -> Iterator[int]:
+        """These jobs' nodes, where their ending may clear a GPU without the node being logged."""
+        for job_id in self._fleet.bookings.keys() & job_ids:
+            for booking in self._fleet.bookings[job_id]:
+                node = self._fleet.nodes.get(booking.node_id or 0)
+                if node and any(gpu.withheld_because == "suspect" for gpu in node.gpus):
+                    yield node.id
 
     def _watch(self, row: NodeRow) -> None:
         """An unchanged report is not logged, so a node is read again when due to expire."""
-        if row.facts.silent_since is None and self._expires_at.get(row.facts.id) != row.expires_at:
-            self._expires_at[row.facts.id] = row.expires_at
-            heapq.heappush(self._expiries, (row.expires_at, row.facts.id))
+        if row.changes_at and self._expires_at.get(row.facts.id) != row.changes_at:
+            self._expires_at[row.facts.id] = row.changes_at
+            heapq.heappush(self._expiries, (row.changes_at, row.facts.id))
 
     def _due_to_expire(self) -> Iterator[int]:
         while self._expiries and self._expiries[0][0] <= self.log.now:
@@ -161,6 +164,10 @@ class Cache:
             if self._expires_at.get(node_id) == expires_at:
                 del self._expires_at[node_id]
                 yield node_id
+
+
+def _rooms(bookings: Iterable[Booking]) -> set[tuple[int, int | None, frozenset[int]]]:
+    return {(each.site_id, each.node_id, frozenset(each.gpu_ids)) for each in bookings}
 
 
 _lock = threading.Lock()

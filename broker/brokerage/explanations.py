@@ -1,11 +1,15 @@
 """Explanations are computed on request, against the fleet as it stands."""
 
+from msgspec import convert
+
 from broker.brokerage import queries
 from broker.brokerage.cache import Cache, borrowed
-from broker.engine.explain.explanation import Destination, Explanation, explain
+from broker.engine.explain.explanation import explain
 from broker.engine.state.facts import WaitingJob
 from core.callers import Caller
-from jobs.models import Attempt, Job
+from gpubroker.protocol.explanations import Destination, Explanation
+from jobs.models import Job
+from jobs.records import read_jobs
 from jobs.submission import NewJob
 
 _NEWEST = 2**63  # a job that is not stored would join the back of the queue
@@ -28,33 +32,29 @@ def explain_request(job: NewJob, caller: Caller) -> Explanation:
 
 def explain_job(job: Job, caller: Caller) -> Explanation:
     """A job that no longer waits is explained as if it did, with its own GPUs free again."""
+    if job.parked_until:
+        summary = (
+            f"parked, because the broker failed on it: {job.parked_because}. "
+            f"It will be tried again at {job.parked_until:%H:%M:%S} UTC"
+        )
+        return Explanation("busy", summary, [], waiting_for="broker")
     [row] = queries.jobs([job.pk])
     with borrowed() as cache:
         cache.refresh()
-        fleet = cache.scheduler.fleet
-        booking = fleet.release(job.pk, hint=False)
-        explanation = _explain(cache, row.as_waiting(), caller)
-        if booking:
-            fleet.book(booking)
-    job.refresh_from_db()
-    if job.state != Job.State.PENDING:
-        _say_what_happened(explanation, job, job.attempt)
+        [stored], fleet = read_jobs([job.pk]), cache.scheduler.fleet
+        waits, bookings = stored.state == "pending", fleet.release(job.pk, hint=False)
+        explanation = _explain(cache, row.as_waiting(), caller, waits=waits)
+        fleet.book(bookings)
+    if not waits:
+        where = f" at {attempt.place}" if (attempt := stored.attempt) else ""
+        explanation.job_state = stored.state
+        explanation.summary = f"{stored.state}{where}; as things stand, {explanation.summary}"
+        if attempt:
+            explanation.destination = convert(attempt, Destination, from_attributes=True)
     return explanation
 
 
-def _explain(cache: Cache, job: WaitingJob, caller: Caller) -> Explanation:
+def _explain(cache: Cache, job: WaitingJob, caller: Caller, *, waits: bool = True) -> Explanation:
     cache.load_projects({job.project_id} - cache.scheduler.fleet.ledger.projects.keys())
     site_ids = None if caller.sees_every_site else caller.own_site_ids
-    return explain(cache.scheduler, job, cache.log.now, site_ids)
-
-
-def _say_what_happened(explanation: Explanation, job: Job, attempt: Attempt | None) -> None:
-    where = f" at {attempt.place}" if attempt else ""
-    sites = explanation.summary.partition("; position ")[0]
-    explanation.summary = f"{job.state}{where}; as things stand, {sites}"
-    if attempt:
-        explanation.destination = Destination(
-            attempt.site.name, attempt.node_name or None, attempt.device_ids, attempt.alternative
-        )
-    explanation.waiting_for = explanation.position = None
-    explanation.estimated_wait_s = explanation.estimated_start = None
+    return explain(cache.scheduler, job, cache.log.now, site_ids, waits=waits)

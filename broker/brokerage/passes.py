@@ -1,26 +1,27 @@
-"""One pass: catch up, plan a batch, recheck it and commit, until nothing more can be placed."""
+"""One pass: catch up, plan a batch, validate it and commit, until nothing more can be placed."""
 
 import functools
 import logging
 import time
+from collections.abc import Mapping
 from math import inf
 from typing import NamedTuple
 
 import msgspec
-from django.db import transaction
+from django.db import DataError, IntegrityError, transaction
 
 from broker import timings
 from broker.brokerage.cache import Cache, borrowed
-from broker.engine.scheduler import Placement
+from broker.engine.plan import Group, Plan
+from broker.engine.state.facts import Hold
 from broker.models import StoredHold
 from core import changes, sql
 from core.models import Topic
-from jobs import lifecycle
+from jobs.lifecycle import actions, store
 
 logger = logging.getLogger(__name__)
 
 BATCH = 1000
-_FEW = 20  # a larger write is worth a plan of its own
 _LOCK = 0x6770_7562  # any number that nothing else in this database locks
 
 
@@ -35,8 +36,11 @@ def run_pass(budget_s: float = inf) -> PassResult:
     placed, deadline = 0, time.monotonic() + budget_s
     while True:
         began = time.monotonic()
-        with borrowed() as cache, transaction.atomic():
-            batch = _run_batch(cache)
+        try:
+            batch = _run_batch(cautiously=False)
+        except (DataError, IntegrityError):
+            logger.exception("the database refused a plan")
+            batch = _run_batch(cautiously=True)
         placed += batch.placed
         if batch.placed:
             timings.note("pass", [seconds := time.monotonic() - began])
@@ -45,38 +49,42 @@ def run_pass(budget_s: float = inf) -> PassResult:
             return batch._replace(placed=placed)
 
 
-def _run_batch(cache: Cache) -> PassResult:
-    # The timeout frees the lock from a process that freezes while holding it.
-    sql.run(
-        """SELECT set_config('idle_in_transaction_session_timeout', '30s', true),
-                  pg_advisory_xact_lock(%(lock)s)""",
-        prepare=True,
-        lock=_LOCK,
-    )
-    cache.refresh()
-    caught_up_with = cache.log.records_read
-    scheduler, holds_before = cache.scheduler, cache.scheduler.holds
-    planned = scheduler.plan(cache.log.now, BATCH)
-    placements = _validated(cache, planned) if planned else []
-    if placements:
-        _write(cache, placements)
-        waits = [cache.log.now - placement.since for placement in placements]
-        transaction.on_commit(lambda: timings.note("placement", waits))
-    if scheduler.poisonous:
-        logger.error(
-            "jobs cannot be brokered", extra={"jobs": list(scheduler.poisonous.items())[:10]}
+def _run_batch(*, cautiously: bool) -> PassResult:
+    """`cautiously` writes each group by itself, and parks the jobs of those that are refused."""
+    with borrowed() as cache, transaction.atomic():
+        # The timeout frees the lock from a process that freezes while holding it.
+        sql.run(
+            """SELECT set_config('idle_in_transaction_session_timeout', '30s', true),
+                      pg_advisory_xact_lock(%(lock)s)""",
+            prepare=True,
+            lock=_LOCK,
         )
-        lifecycle.fail_waiting(scheduler.poisonous)
-        scheduler.poisonous.clear()
-    if scheduler.holds != holds_before:
-        _write_holds(cache, {*holds_before, *scheduler.holds})
-    has_work = scheduler.has_work or len(placements) < len(planned)
-    return PassResult(len(placements), has_work, caught_up_with)
+        cache.refresh()
+        caught_up_with, holds_before = cache.log.records_read, cache.scheduler.holds
+        plan = cache.scheduler.plan(cache.log.now, BATCH)
+        groups = _validated(cache, plan) if plan.groups else []
+        parked = dict(plan.parked)
+        for group in groups if cautiously else ():
+            try:
+                with transaction.atomic():
+                    _write(cache, [group])
+            except (DataError, IntegrityError) as error:
+                parked[group.job.id] = f"the database refused its placement: {error}"[:200]
+        if groups and not cautiously:
+            _write(cache, groups)
+        if parked:
+            actions.park(parked)
+        if plan.holds is not None:
+            _write_holds(cache, plan.holds, {*holds_before, *plan.holds})
+        waits = [cache.log.now - job.since for job, _ in groups if job.id not in parked]
+        transaction.on_commit(lambda: timings.note("placement", waits))
+        has_work = cache.scheduler.has_work or len(waits) < len(plan.groups)
+        return PassResult(len(waits), has_work, caught_up_with)
 
 
-def _validated(cache: Cache, planned: list[Placement]) -> list[Placement]:
-    """Lock what the plan rests on, and drop the placements whose ground moved meanwhile."""
-    bookings = [placement.booking for placement in planned]
+def _validated(cache: Cache, plan: Plan) -> list[Group]:
+    """Lock the plan's sites, nodes and jobs. Drop each group for which one has changed since."""
+    bookings = [placement.booking for group in plan.groups for placement in group.placements]
     sql.run(
         """SELECT
                ARRAY(SELECT 1 FROM sites_site WHERE id = ANY(%(sites)s) ORDER BY id FOR SHARE)
@@ -87,73 +95,58 @@ def _validated(cache: Cache, planned: list[Placement]) -> list[Placement]:
         prepare=True,
         sites=sql.as_array({each.site_id for each in bookings}),
         nodes=sql.as_array({each.node_id for each in bookings if each.node_id}),
-        jobs=sql.as_array(each.job_id for each in bookings),
+        jobs=sql.as_array([*(each.job_id for each in bookings), *plan.parked]),
     )
     changed = cache.look()
-    nodes = cache.scheduler.fleet.nodes
-    reported_at = {nodes[node_id].site_id for node_id in changed[Topic.NODE] if node_id in nodes}
+    jobs, projects = changed[Topic.JOB], changed[Topic.PROJECT]
+    sites, nodes = changed[Topic.SITE], changed[Topic.NODE]
+    known = cache.scheduler.fleet.nodes
+    reported_at = {known[node_id].site_id for node_id in nodes if node_id in known}
     raced = {
         each.job_id
         for each in bookings
-        if each.job_id in changed[Topic.JOB]
-        or each.project_id in changed[Topic.PROJECT]
-        or each.site_id in changed[Topic.SITE]
-        or (each.node_id in changed[Topic.NODE] if each.node_id else each.site_id in reported_at)
+        if each.job_id in jobs
+        or each.project_id in projects
+        or each.site_id in sites
+        or (each.node_id in nodes if each.node_id else each.site_id in reported_at)
     }
     cache.invalidate(raced)
-    return [placement for placement in planned if placement.booking.job_id not in raced]
+    return [group for group in plan.groups if group.job.id not in raced]
 
 
-def _write(cache: Cache, placements: list[Placement]) -> None:
+def _write(cache: Cache, groups: list[Group]) -> None:
     fleet = cache.scheduler.fleet
     model_of = functools.cache(fleet.kinds.name)
-    rows = [
-        {
-            **msgspec.structs.asdict(booking),
-            "node_name": choice.place.node_name or "",
-            "device_ids": [gpu.device_id for gpu in choice.devices],
-            "model": model_of(booking.class_ids) if choice.demand.count else "",
-            "gpu_count": choice.demand.count,
-            "alternative": choice.alternative if choice.demand.count else None,
-            "candidates": choice.candidates,
-            "lease_s": fleet.sites[booking.site_id].facts.lease_s,
-        }
-        for booking, choice, _ in placements
+    allocations = [
+        store.NewAllocation(
+            job_id=booking.job_id,
+            rank=booking.rank,
+            project_id=booking.project_id,
+            site_id=booking.site_id,
+            node_id=booking.node_id,
+            gpu_ids=booking.gpu_ids,
+            class_ids=booking.class_ids,
+            share_mib=booking.share_mib,
+            micro_gpus=booking.micro_gpus,
+            cpu_milli=booking.cpu_milli,
+            memory_mib=booking.memory_mib,
+            node_name=choice.place.node_name or "",
+            device_ids=[gpu.device_id for gpu in choice.devices],
+            gpu_count=choice.demand.count,
+            model=model_of(booking.class_ids) if choice.demand.count else "",
+            alternative=choice.alternative if choice.demand.count else None,
+            candidates=choice.candidates,
+            lease_s=fleet.sites[booking.site_id].facts.lease_s,
+        )
+        for group in groups
+        for booking, choice in group.placements
     ]
-    recording = changes.recording(Topic.JOB, "ARRAY(SELECT job_id FROM plan)", "%(author)s")
-    sql.run(
-        f"""WITH plan AS MATERIALIZED (
-                SELECT nextval('jobs_attempt_id_seq') AS id, *
-                FROM json_to_recordset(%(rows)s) p(job_id bigint, project_id bigint, site_id bigint,
-                    node_id bigint, node_name text, gpu_ids bigint[], device_ids text[],
-                    class_ids bigint[], model text, gpu_count int, share_mib int, micro_gpus int,
-                    cpu_milli int, memory_mib int, alternative int, candidates int, lease_s int)
-            ), made AS (
-                INSERT INTO jobs_attempt (id, job_id, project_id, site_id, node_id, node_name,
-                    device_ids, class_ids, model, gpu_count, share_mib, micro_gpus, cpu_milli,
-                    memory_mib, alternative, candidates, lease_expires_at)
-                SELECT id, job_id, project_id, site_id, node_id, node_name,
-                    device_ids, class_ids, model, gpu_count, share_mib, micro_gpus, cpu_milli,
-                    memory_mib, alternative, candidates,
-                    statement_timestamp() + make_interval(secs => lease_s)
-                FROM plan
-            ), assigned AS (
-                UPDATE jobs_job j SET state = 'assigned', attempt_id = plan.id,
-                    site_id = plan.site_id
-                FROM plan WHERE j.id = plan.job_id
-            ), recorded AS ({recording})
-            INSERT INTO jobs_allocation (attempt_id, gpu_id, share_mib)
-            SELECT id, unnest(gpu_ids), share_mib FROM plan""",
-        prepare=len(rows) < _FEW,
-        rows=sql.as_json(rows),
-        author=cache.log.name,
-    )
+    store.assign(allocations, cache.log.name)
 
 
-def _write_holds(cache: Cache, job_ids: set[int]) -> None:
+def _write_holds(cache: Cache, holds: Mapping[int, Hold], job_ids: set[int]) -> None:
     StoredHold.objects.all().delete()
     StoredHold.objects.bulk_create(
-        StoredHold(job_id=job_id, facts=msgspec.to_builtins(hold))
-        for job_id, hold in cache.scheduler.holds.items()
+        StoredHold(job_id=job_id, facts=msgspec.to_builtins(hold)) for job_id, hold in holds.items()
     )
     changes.record(Topic.HOLD, job_ids, author=cache.log.name, wake=False)

@@ -106,9 +106,12 @@ def server(
     secrets_dir: Annotated[
         Path, typer.Option(help="Where setup leaves the admin's login.")
     ] = Path(),
+    restored: Annotated[
+        bool, typer.Option("--restored", help="Tell setup that a snapshot was rolled back to.")
+    ] = False,
 ) -> None:
     """Run one part of the broker, configured by the environment."""
-    become(role, host, port, secrets_dir)
+    become(role, host, port, secrets_dir, restored)
 
 
 class _Stopped(BaseException):

@@ -10,7 +10,7 @@ from broker.demo.fleet import Card, SimulatedNode, agent_for
 from broker.stack.processes import Child, stop_together, wait_until
 from gpubroker.cli.output import print_table, say
 from gpubroker.client import Client
-from gpubroker.records import Job
+from gpubroker.protocol.jobs import Job
 
 _SITES = {
     "sim-institute": {"gpu_capable": True, "gpu_only": True},

@@ -1,35 +1,24 @@
 """Places the waiting jobs, one after another, in their order."""
 
+import logging
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 
 from broker.engine.filter.backfill import standing_against
 from broker.engine.filter.search import searches_for
-from broker.engine.order.queue import JobClass, Queue
+from broker.engine.order.queue import Queue
 from broker.engine.place import holds, packing
 from broker.engine.place.workload import WorkloadProfile
+from broker.engine.plan import Choice, Group, Placement, Plan
 from broker.engine.state.demand import Demand
-from broker.engine.state.facts import Booking, GpuFacts, Hold, WaitingJob
+from broker.engine.state.facts import Hold, WaitingJob
 from broker.engine.state.fleet import Fleet, QueueingHints
-from broker.engine.state.places import Place
+from broker.engine.state.places import Rows
+
+logger = logging.getLogger(__name__)
 
 _HOLDS_REVIEWED_EVERY_S = 1.0
-
-
-class Choice(NamedTuple):
-    demand: Demand
-    place: Place
-    devices: list[GpuFacts]
-    alternative: int
-    candidates: int
-
-
-class Placement(NamedTuple):
-    booking: Booking
-    choice: Choice
-    since: float  # when the job was submitted
 
 
 class Scheduler:
@@ -38,13 +27,18 @@ class Scheduler:
         self.queue = Queue()
         self.workload = WorkloadProfile()
         self.holds: Mapping[int, Hold] = {}
-        self.poisonous: dict[int, str] = {}  # jobs taken out of the queue, with the cause
+        self._parked: dict[int, str] = {}  # since the last plan
         self._hold_after_s = hold_after_s
         self._holds_reviewed_at = float("-inf")
 
     def forget(self, job_id: int, *, keeps_its_booking: bool = False) -> None:
         self.queue.remove(job_id)
         self.fleet.release(job_id, hint=not keeps_its_booking)
+        self._parked.pop(job_id, None)
+
+    def park(self, job_id: int, cause: str) -> None:
+        self.queue.remove(job_id)
+        self._parked[job_id] = cause[:200]
 
     def set_holds(self, new: Mapping[int, Hold]) -> None:
         if any(new.get(job_id) != hold for job_id, hold in self.holds.items()):
@@ -52,53 +46,67 @@ class Scheduler:
         self.holds = new
         self.fleet.set_held_nodes({hold.node_id for hold in new.values() if hold.node_id})
 
-    def plan(self, now: float, limit: int) -> list[Placement]:
+    def plan(self, now: float, limit: int) -> Plan:
         """Book up to `limit` jobs. `has_work` then says whether another call could book more."""
+        holds_before, groups = self.holds, list[Group]()
         self.fleet.ledger.advance(now)
         self._review_holds(now)
         self._wake(self.fleet.take_hints())
-        placements: list[Placement] = []
         for job_class in self.queue.in_order(self.fleet.ledger.share):
+            job = job_class.first
             try:
-                choice = self.choose(job_class.first, now)
-            except Exception as error:  # a fault of ours, which must not stall every other job
-                self.poisonous[job_class.first.id] = repr(error)[:200]
-                self.queue.remove(job_class.first.id)
-                continue
-            if choice:
-                placements.append(self._book(job_class, choice, now))
+                placements = self.placements_for(job, now)
+            except Exception as error:
+                self._park_for(job, error)
             else:
-                self.queue.put_to_sleep(job_class)
-            if len(placements) == limit or self.fleet.hints.anywhere:
-                break  # a hold has ended, so job_classes that were passed over come first again
-        return placements
+                if placements:
+                    groups.append(self._book(job, placements))
+                else:
+                    self.queue.put_to_sleep(job_class)
+            # Once a hold has ended, the job classes that were passed over come first again.
+            if len(groups) + len(self._parked) >= limit or self.fleet.hints.anywhere:
+                break
+        parked, self._parked = self._parked, {}
+        return Plan(groups, None if self.holds == holds_before else self.holds, parked)
 
     @property
     def has_work(self) -> bool:
         return bool(self.queue.awake) or (self.fleet.hints.anywhere and bool(self.queue.asleep))
 
+    def placements_for(self, job: WaitingJob, now: float) -> list[Placement]:
+        """All that the job needs, or nothing."""
+        if not (choice := self.choose(job, now)):
+            return []
+        ends_by = now + job.walltime_s if job.walltime_s and choice.place.node else None
+        booking = choice.demand.booking(job.id, choice.place, choice.devices, ends_by)
+        return [Placement(booking, choice)]
+
     def choose(self, job: WaitingJob, now: float) -> Choice | None:
-        """Where the job would go now. Alternatives are tried in their order."""
-        fleet = self.fleet
+        """Where the job would go now. A place that no executor attends is the last resort."""
         if not self._might_have_room(job):
             return None
+        fleet, last_resort = self.fleet, None
         against = standing_against(self.holds.values(), job, now)
         for alternative, search in enumerate(searches_for(fleet, job)):
-            for rows in search.with_room(job, against):
-                if not len(rows):
-                    continue
-                demand, preferred = search.demand, search.preferred(job, rows)
-                if fleet.table.is_batch[rows[0]]:
-                    row = packing.best_batch_site(fleet, demand, preferred)
-                else:
-                    row = packing.best_node(
-                        fleet.table, demand, preferred, self.workload.costs(fleet)
-                    )
-                place = fleet.table.places[row]
-                devices = demand.devices(place, fleet.load_at(place))
-                assert devices is not None
-                return Choice(demand, place, devices, alternative, len(rows))
-        return None
+            for rows in filter(len, search.with_room(job, against)):
+                preferred = search.preferred(job, rows)
+                if not fleet.is_attended_anywhere:
+                    return self._best(search.demand, preferred, alternative, len(rows))
+                if len(attended := preferred[fleet.table.is_attended[preferred]]):
+                    return self._best(search.demand, attended, alternative, len(rows))
+                last_resort = last_resort or (search.demand, preferred, alternative, len(rows))
+        return self._best(*last_resort) if last_resort else None
+
+    def _best(self, demand: Demand, rows: Rows, alternative: int, candidates: int) -> Choice:
+        fleet = self.fleet
+        if fleet.table.is_batch[rows[0]]:
+            row = packing.best_batch_site(fleet, demand, rows)
+        else:
+            row = packing.best_node(fleet.table, demand, rows, self.workload.costs(fleet))
+        place = fleet.table.places[row]
+        devices = demand.devices(place, fleet.load_at(place))
+        assert devices is not None
+        return Choice(demand, place, devices, alternative, candidates)
 
     def _might_have_room(self, job: WaitingJob) -> bool:
         """Spares a full fleet the cost of setting up a search for each shape in the backlog."""
@@ -114,22 +122,26 @@ class Scheduler:
                 return True
         return False
 
-    def _book(self, job_class: JobClass, choice: Choice, now: float) -> Placement:
-        job = job_class.first
-        ends_by = now + job.walltime_s if job.walltime_s and choice.place.node else None
-        booking = choice.demand.booking(job.id, choice.place, choice.devices, ends_by)
-        self.fleet.book(booking)
+    def _book(self, job: WaitingJob, placements: list[Placement]) -> Group:
+        self.fleet.book([placement.booking for placement in placements])
         self.queue.remove(job.id)
         if job.id in self.holds:
             self.set_holds({key: hold for key, hold in self.holds.items() if key != job.id})
-        return Placement(booking, choice, job.since)
+        return Group(job, placements)
+
+    def _park_for(self, job: WaitingJob, error: Exception) -> None:
+        """A fault of ours must neither fail the job nor stall the others."""
+        if not self._parked:
+            logger.error("the engine failed", exc_info=error, extra={"job_id": job.id})
+        self.park(job.id, repr(error))
 
     def _review_holds(self, now: float) -> None:
         orphaned = any(job_id not in self.queue.jobs for job_id in self.holds)
         if orphaned or now - self._holds_reviewed_at >= _HOLDS_REVIEWED_EVERY_S:
             self._holds_reviewed_at = now
+            overdue_since = now - self._hold_after_s
             self.set_holds(
-                holds.review(self.fleet, self.queue, self.holds, now - self._hold_after_s)
+                holds.review(self.fleet, self.queue, self.holds, overdue_since, self._park_for)
             )
 
     def _wake(self, hints: QueueingHints) -> None:
@@ -145,6 +157,9 @@ class Scheduler:
                 return True
             if job.could_not_start_at:
                 return True  # it may have lost the place that it was waiting for instead
-            return any(np.count_nonzero(serving(need)[kinds]) for need in job.requirement.gpus)
+            try:
+                return any(np.count_nonzero(serving(need)[kinds]) for need in job.requirement.gpus)
+            except Exception:
+                return True  # so that `plan` meets the fault too, and parks the job
 
         self.queue.wake([job_class for job_class in self.queue.asleep if may_fit(job_class.first)])

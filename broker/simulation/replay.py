@@ -12,7 +12,8 @@ import numpy as np
 from msgspec import Struct
 
 from broker.engine import DEFAULT_HOLD_AFTER_S
-from broker.engine.scheduler import Placement, Scheduler
+from broker.engine.plan import Group
+from broker.engine.scheduler import Scheduler
 from broker.engine.state.facts import ProjectFacts, WaitingJob
 from broker.simulation.trace import TraceJob, TraceNode, fill
 from gpubroker.errors import InvalidInput
@@ -55,7 +56,7 @@ def fill_up(
         if round(arrived) > demand_percent:
             break
         _submit(scheduler, job_id, job, 0)
-        if scheduler.plan(0, 1):
+        if _groups(scheduler, 0, 1):
             placed, allocated = placed + 1, allocated + 100 * job.gpus / capacity
         scheduler.queue.remove(job_id)
         if round(arrived) == demand_percent:
@@ -87,11 +88,11 @@ def follow_clock(
         else:
             scheduler.forget(job_id)
         progress(0.5 / len(jobs))
-        for booking, *_ in _place_all(scheduler, now):
-            job = by_id[booking.job_id]
+        for placed, _ in _place_all(scheduler, now):
+            job = by_id[placed.id]
             ends_at = now + (job.runs_for_s or 0)
-            heapq.heappush(events, (ends_at, False, booking.job_id))
-            waits.append(now - arrives_at[booking.job_id])
+            heapq.heappush(events, (ends_at, False, placed.id))
+            waits.append(now - arrives_at[placed.id])
             gpu_seconds += job.gpus * max(min(ends_at, last) - now, 0)
     offered = sum(node.gpu for node in nodes) * (last - first) or inf
     median, p95, longest = np.percentile(waits or [0], [50, 95, 100]).tolist()
@@ -112,7 +113,14 @@ def _submit(scheduler: Scheduler, job_id: int, job: TraceJob, now: float) -> Non
     scheduler.queue.add(WaitingJob(job_id, _PROJECT.id, job.requirement, since=now))
 
 
-def _place_all(scheduler: Scheduler, now: float) -> Iterator[Placement]:
-    yield from scheduler.plan(now, 1000)
+def _groups(scheduler: Scheduler, now: float, limit: int) -> list[Group]:
+    plan = scheduler.plan(now, limit)
+    for cause in plan.parked.values():
+        raise RuntimeError(f"the engine failed, so the figures would be wrong: {cause}")
+    return plan.groups
+
+
+def _place_all(scheduler: Scheduler, now: float) -> Iterator[Group]:
+    yield from _groups(scheduler, now, 1000)
     while scheduler.has_work:
-        yield from scheduler.plan(now, 1000)
+        yield from _groups(scheduler, now, 1000)

@@ -7,7 +7,7 @@ from django.contrib.auth.models import User
 from django.core.management import call_command
 
 from broker import tokens
-from core import changes
+from broker.stack import restores
 from core.journal import BROKER
 from core.models import Heartbeat
 from gpubroker.private_files import kept_secret, write_private
@@ -16,10 +16,11 @@ from jobs.models import DEFAULT_PROJECT, Project
 ADMIN = "admin"
 
 
-def set_up(secrets_dir: Path) -> None:
+def set_up(secrets_dir: Path, *, restored: bool = False) -> None:
     """Leaves `admin.token` and `admin.password` in the directory."""
     call_command("migrate", verbosity=0)
-    changes.forget_another_servers()
+    if restored or restores.was_restored():
+        restores.skip_lost_ids()
     # Health must wait for a worker of this start.
     Heartbeat.objects.filter(role="worker").delete()
     project, _ = Project.objects.get_or_create(name=DEFAULT_PROJECT)

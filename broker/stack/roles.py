@@ -20,7 +20,7 @@ class Role(StrEnum):
     BEAT = "beat"
 
 
-def become(role: Role, host: str, port: int, secrets_dir: Path) -> None:
+def become(role: Role, host: str, port: int, secrets_dir: Path, restored: bool) -> None:
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "broker.settings")
     # numpy's arrays here are small, so its helper threads would only idle.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -30,7 +30,7 @@ def become(role: Role, host: str, port: int, secrets_dir: Path) -> None:
     if role == Role.SETUP:
         from broker.stack.first_start import set_up
 
-        set_up(secrets_dir)
+        set_up(secrets_dir, restored=restored)
         return
     from celery.exceptions import SecurityWarning
 

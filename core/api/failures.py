@@ -9,7 +9,7 @@ from msgspec import Struct
 from rest_framework.exceptions import APIException, NotAuthenticated, Throttled, ValidationError
 from rest_framework.response import Response
 
-from gpubroker.errors import Conflict, InvalidInput, TooLarge
+from gpubroker.errors import Conflict, InvalidInput, NotYet, TooLarge
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +42,8 @@ def answer_failure(error: Exception, context: dict[str, Any]) -> Response | None
             return _answer(404, "not_found", f"{error}" or "not found")
         case Conflict():
             return _answer(409, "conflict", f"{error}")
+        case NotYet():
+            return _answer(503, "not_yet", f"{error}")
         case TooLarge():
             return _answer(413, "too_large", f"{error}")
         case OperationalError() | InterfaceError():

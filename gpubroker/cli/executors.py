@@ -10,7 +10,6 @@ import socket
 import sys
 import threading
 import time
-from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -23,8 +22,8 @@ from gpubroker.errors import InvalidInput, in_field
 
 if TYPE_CHECKING:
     from gpubroker.executor.accounts import Accounts
+    from gpubroker.executor.session import Session
     from gpubroker.executor.state_dir import StateDir
-    from gpubroker.transport import Transport
 
 commands = typer.Typer()
 
@@ -95,27 +94,27 @@ def agent(
     default_name = "-".join(filter(None, [socket.gethostname().partition(".")[0], batch_job_id]))
     with in_field("--node"):
         node = convert(node or re.sub(r"[^\w.-]", "_", default_name), Name)
-    broker = _connect(site, "device")
-    state = _state_dir(state_dir, broker, site, node, accounts)
+    pilot = pilot or bool(batch_job_id)
+    session, state = _set_up(site, node, state_dir, accounts, pilot=pilot)
     hardware = Hardware(
         node, working_runtimes() if containers else (), tool_timeout_s, cpus, memory_mib
     )
-    running = Agent(broker, site, hardware, state, accounts)
-    received = _catch_signals(running.syncer.changed)
+    running = Agent(session, hardware, state, accounts)
+    received = _catch_signals(running.loop.changed)
     running.start_reporting()
 
     def has_idled() -> bool:
         return (
             idle_exit_s is not None
-            and not running.syncer.held
+            and not running.loop.runners
             and time.monotonic() - running.idle_since > idle_exit_s
         )
 
-    running.syncer.run(until=lambda: bool(received) or has_idled())
+    running.loop.run(until=lambda: bool(received) or has_idled())
     if set(received) == {signal.SIGHUP}:
         signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the new program catches it
         os.execve(sys.executable, sys.orig_argv, environment)
-    running.leave(for_good=pilot or bool(batch_job_id))
+    running.leave(for_good=pilot)
 
 
 @commands.command(rich_help_panel=PANEL)
@@ -137,58 +136,58 @@ def gateway(
     """Pass a site's jobs to its batch system. They run on while the gateway is stopped."""
     from gpubroker.executor.accounts import Accounts
     from gpubroker.executor.drivers.slurm import SlurmDriver
-    from gpubroker.executor.syncing import Syncer
+    from gpubroker.executor.sync_loop import SyncLoop
 
     accounts = Accounts(run_as or (), first_uid, trust_jobs=trust_jobs)
     if not shutil.which("sbatch"):
         raise InvalidInput("sbatch is not on the PATH; run this where Slurm takes jobs")
-    broker = _connect(site, "site")
-    state = _state_dir(state_dir, broker, site, "gateway", accounts)
-    slurm = SlurmDriver(state.root / "attempts" / "psij", partition, account, gpu_vendor)
-    syncer = Syncer(broker, site, None, state, slurm, accounts)
-    received = _catch_signals(syncer.changed)
+    session, state = _set_up(site, None, state_dir, accounts)
+    driver = SlurmDriver(state.root / "attempts" / "psij", partition, account, gpu_vendor)
+    loop = SyncLoop(session, state, driver, accounts)
+    received = _catch_signals(loop.changed)
     logging.getLogger(__name__).info("serving %s through %s, from %s", site, scheduler, state.root)
     logging.getLogger(__name__).info(
         "the batch nodes must see that directory; --state-dir moves it"
     )
-    syncer.run(until=lambda: bool(received))
+    loop.run(until=lambda: bool(received))
+    session.close()
 
 
-def _connect(site: str, placement: str) -> "Transport":
-    from gpubroker.errors import Unreachable
+def _set_up(
+    site: str, node: str | None, chosen: Path | None, accounts: "Accounts", *, pilot: bool = False
+) -> tuple["Session", "StateDir"]:
     from gpubroker.executor.accounts import hide_token
-    from gpubroker.transport import Transport, path
+    from gpubroker.executor.session import Session
+    from gpubroker.executor.state_dir import StateDir, text_of
+    from gpubroker.private_files import kept_secret
+    from gpubroker.protocol.sync import SessionRequest
+    from gpubroker.transport import Transport
 
     handler = logging.StreamHandler()
     handler.setFormatter(_HarmlessFormatter("%(asctime)s %(message)s"))
     logging.getLogger("gpubroker").addHandler(handler)
     logging.getLogger("gpubroker").setLevel(logging.INFO)
-
     broker = Transport(timeout_s=_REQUEST_TIMEOUT_S, retry=False)
     hide_token()
-    with suppress(Unreachable):  # it may be starting too
-        found = broker.call("GET", path("sites", site))["placement"]
-        if found != placement:
-            other = "gateway" if found == "site" else "agent"
-            raise InvalidInput(f"{site} has {found} placement, so it takes `gpubroker {other}`")
-    return broker
+
+    own = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
+    base = chosen or (Path("/var/lib") if accounts.are_separate else own) / "gpubroker-jobs"
+    # Attempt ids mean nothing to another broker, site or node, so each has its own directory.
+    name, served = node or "gateway", hashlib.sha256(f"{broker.url} {site}".encode()).hexdigest()
+    # A gateway's directory is shared, so it may move to another machine.
+    machine_id = text_of(Path("/sys/class/dmi/id/product_uuid")) if node else ""
+    state = StateDir(
+        base / f"{name}-{served[:8]}", machine_id, for_other_accounts=accounts.are_separate
+    )
+    # The credential is beside that directory, so that it outlasts a change of address.
+    credential = kept_secret(base / f"{name}.credential")
+    request = SessionRequest(credential, state.instance, node, pilot=pilot)
+    return Session(broker, site, request), state
 
 
 class _HarmlessFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         return harmless(super().format(record)).replace("\n", " ")
-
-
-def _state_dir(
-    chosen: Path | None, broker: "Transport", site: str, name: str, accounts: "Accounts"
-) -> "StateDir":
-    """Attempt ids mean nothing to another broker, site or node, so each has its own."""
-    from gpubroker.executor.state_dir import StateDir
-
-    own = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
-    base = chosen or (Path("/var/lib") if accounts.are_separate else own) / "gpubroker-jobs"
-    served = hashlib.sha256(f"{broker.url} {site}".encode()).hexdigest()[:8]
-    return StateDir(base / f"{name}-{served}", for_other_accounts=accounts.are_separate)
 
 
 def _catch_signals(wake: threading.Event) -> list[int]:

@@ -83,7 +83,7 @@ def nodes(site: Annotated[str, typer.Option()], as_json: AsJson = False) -> None
         print_json(rows)
         return
     print_table(
-        ["Node", "State", "GPUs", "Booked", "Source", "Reported", "Flags"],
+        ["Node", "State", "GPUs", "Busy", "Source", "Reported", "Flags"],
         (
             [
                 node["name"],
@@ -92,7 +92,7 @@ def nodes(site: Annotated[str, typer.Option()], as_json: AsJson = False) -> None
                     f"{n} x {model}"
                     for model, n in Counter(g["model"] or "unknown" for g in node["gpus"]).items()
                 ),
-                sum(bool(gpu["bookings"]) for gpu in node["gpus"]),
+                sum(gpu["state"] == "busy" for gpu in (*node["gpus"], *node["missing_gpus"])),
                 node["source"],
                 f"{node['age_s']:,} s ago",
                 "; ".join(

@@ -10,7 +10,7 @@ from gpubroker.cli.output import ExitCode, print_json, remark
 
 if TYPE_CHECKING:
     from gpubroker.client import Client
-    from gpubroker.records import Job
+    from gpubroker.protocol.jobs import Job
 
 _EXPLAINED_EVERY_S = 10
 _QUIET_S = 0.5  # most jobs have started by then, and need no commentary
@@ -55,7 +55,8 @@ def print_log(client: "Client", job_id: int, *, follow: bool, silently: bool = F
 class _Commentary:
     def __init__(self, client: "Client", job_id: int) -> None:
         self._client, self._job_id = client, job_id
-        self._state, self._since, self._due_at, self._said = "", 0.0, 0.0, ""
+        self._state, self._since, self._due_at = "", 0.0, 0.0
+        self._said: object = None
 
     def __call__(self, state: str) -> None:
         now = time.monotonic()
@@ -64,21 +65,24 @@ class _Commentary:
             self._due_at = now + (_QUIET_S if state == "pending" else 0)
         if now >= self._due_at and state in ("pending", "assigned", "running"):
             self._due_at = now + _EXPLAINED_EVERY_S if state != "running" else float("inf")
-            line = self._line(state, now - self._since)
-            # An estimate that only counts down is not news.
-            if line and (gist := line.partition(", expected")[0]) != self._said:
+            line, gist = self._waiting() if state == "pending" else self._placed(now - self._since)
+            if line and gist != self._said:
                 self._said = gist
                 remark(line)
 
-    def _line(self, state: str, for_s: float) -> str:
-        if state == "pending":
-            explanation = self._client.explain(self._job_id)
-            return f"Waiting: {explanation.summary}" if explanation.waiting_for else ""
-        if not (placed := self._client.job(self._job_id).assignment):
-            return ""
-        if state == "assigned" and placed.node and for_s > _NO_AGENT_AFTER_S:
-            return f"{placed.node} has not started the job. Is `gpubroker agent` running there?"
-        return f"Placed at {placed}."
+    def _waiting(self) -> tuple[str, object]:
+        """A line, and what of it is news. An estimate that only counts down is not."""
+        why = self._client.explain(self._job_id)
+        causes = [(site.verdict, site.reasons and site.reasons[0].code) for site in why.sites]
+        line = f"Waiting: {why.summary}" if why.waiting_for else ""
+        return line, (why.waiting_for, why.position, why.held, causes)
+
+    def _placed(self, for_s: float) -> tuple[str, object]:
+        placed = self._client.job(self._job_id).assignment
+        line = f"Placed at {placed}." if placed else ""
+        if self._state == "assigned" and placed and placed.node and for_s > _NO_AGENT_AFTER_S:
+            line = f"{placed.node} has not started the job. Is `gpubroker agent` running there?"
+        return line, line
 
 
 def _ending(job: "Job") -> str:

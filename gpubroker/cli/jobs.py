@@ -41,7 +41,7 @@ def jobs(
     """List jobs, newest first."""
     from msgspec import convert
 
-    from gpubroker.records import Job
+    from gpubroker.protocol.jobs import Job
 
     filters = {"state": state, "site": site, "project": project, "submitter": submitter}
     found = list(islice(connect().pages("jobs", limit=min(limit + 1, 1000), **filters), limit + 1))
@@ -82,6 +82,7 @@ def show(job_id: JobId, as_json: AsJson = False) -> None:
         "Asks for": job.asks_for,
         "Where": job.assignment,
         "GPUs": job.assignment and ", ".join(job.assignment.gpus),
+        "Batch job": job.assignment and job.assignment.batch_id,
     }
     print_table(["Job", f"{job.id}"], ([name, value] for name, value in facts.items() if value))
     say("")
@@ -148,23 +149,15 @@ def cancel(
         raise typer.Exit(ExitCode.BAD_INPUT)
 
 
-def print_explanation(explanation: dict[str, Any]) -> None:
-    summary = explanation["summary"]
-    was_placed = "; as things stand, " in summary  # it then starts with the job's state
-    say(summary if was_placed else f"{explanation['verdict']}: {summary}")
-    destination, rows = explanation["destination"] or {}, []
-    for site in sorted(
-        explanation["sites"], key=lambda s: ("fits", "busy", "never").index(s["verdict"])
-    ):
-        lines = [
-            (f"choice {reason['alternative'] + 1}: " if "alternative" in reason else "")
-            + reason["message"]
-            for reason in site["reasons"]
-        ]
-        if site["site"] == destination.get("site"):
-            lines.insert(0, f"chosen: {destination['node'] or 'its batch system picks the node'}")
-        first, *rest = lines or ["has room too, but another site is a better fit"]
-        rows += [[site["site"], site["verdict"], first], *(["", "", line] for line in rest)]
+def print_explanation(answer: dict[str, Any]) -> None:
+    from msgspec import convert
+
+    from gpubroker.protocol.explanations import Explanation
+
+    explanation, rows = convert(answer, Explanation), []
+    say(("" if explanation.job_state else f"{explanation.verdict}: ") + explanation.summary)
+    for site, (first, *rest) in explanation.why_by_site():
+        rows += [[site.site, site.verdict, first], *(["", "", line] for line in rest)]
     if rows:
         print_table(["Site", "Verdict", "Why"], rows)
 

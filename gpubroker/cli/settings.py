@@ -15,7 +15,7 @@ from gpubroker.errors import InvalidInput, quoted
 
 commands = typer.Typer()
 site = typer.Typer(help="Add or change a site.", no_args_is_help=True)
-node = typer.Typer(help="Drain, resume, release or remove a node.", no_args_is_help=True)
+node = typer.Typer(help="Drain, resume, release, reset or remove a node.", no_args_is_help=True)
 project = typer.Typer(help="Add, change or list projects.", no_args_is_help=True)
 for _name, _group in (("site", site), ("node", node), ("project", project)):
     commands.add_typer(_group, name=_name, rich_help_panel=PANEL)
@@ -76,6 +76,14 @@ def save_site(
     _save(context, "site", name, fields | _cap(max_gpus), reason, as_json)
 
 
+@site.command("reset-gateway")
+def reset_gateway(name: str, reason: Reason = None) -> None:
+    """Forget its gateway's credential, so that another can enrol."""
+    from gpubroker.transport import path
+
+    connect().call("POST", path("sites", name, "reset-executor"), {}, query={"reason": reason})
+
+
 @project.command("add", help="Add a project.")
 @project.command("set", help="Change a project.")
 def save_project(
@@ -121,6 +129,7 @@ def list_projects(as_json: AsJson = False) -> None:
 @node.command("drain", help="Let it finish its work, and give it no more.")
 @node.command("resume", help="Undo a drain.")
 @node.command("release", help="Lift its quarantine.")
+@node.command("reset", help="Forget its agent's credential, so that another can enrol.")
 @node.command("remove", help="Forget it, until it reports again.")
 def change_node(context: typer.Context, name: str, site_name: Site, reason: Reason = None) -> None:
     from gpubroker.transport import path
@@ -130,6 +139,8 @@ def change_node(context: typer.Context, name: str, site_name: Site, reason: Reas
     match context.info_name:
         case "release":
             call("POST", f"{address}/release", repeatable=True)
+        case "reset":
+            call("POST", path("sites", site_name, "reset-executor"), {"node": name})
         case "remove":
             call("DELETE", address)
         case verb:

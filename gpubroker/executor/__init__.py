@@ -1,1 +1,1 @@
-"""Runs jobs at a site: the node agent, the batch gateway, and what they share."""
+"""Executors run jobs at a site: an agent on each node, or a gateway to a batch system."""

@@ -9,9 +9,9 @@ import threading
 from collections.abc import Iterable
 from contextlib import suppress
 
-from gpubroker.errors import InvalidInput, quoted
-from gpubroker.executor.orders import CannotStart, JobToRun
+from gpubroker.errors import CannotStart, InvalidInput, quoted
 from gpubroker.executor.privileges import Account
+from gpubroker.protocol.sync import JobToRun
 
 _PR_SET_DUMPABLE = 4
 _registering = threading.Lock()

@@ -11,11 +11,11 @@ from gpubroker.errors import BrokerError, Unreachable
 from gpubroker.executor.accounts import Accounts
 from gpubroker.executor.drivers.node import NodeDriver
 from gpubroker.executor.hardware import Hardware
-from gpubroker.executor.orders import SyncAnswer
+from gpubroker.executor.session import Session
 from gpubroker.executor.shim import GRACE_S
 from gpubroker.executor.state_dir import StateDir
-from gpubroker.executor.syncing import Syncer
-from gpubroker.transport import Transport, path
+from gpubroker.executor.sync_loop import SyncLoop
+from gpubroker.protocol.sync import SyncAnswer
 
 logger = logging.getLogger(__name__)
 
@@ -25,12 +25,11 @@ _LEAVE_WITHIN_S = GRACE_S + 5
 
 class Agent:
     def __init__(
-        self, broker: Transport, site: str, hardware: Hardware, state: StateDir, accounts: Accounts
+        self, session: Session, hardware: Hardware, state: StateDir, accounts: Accounts
     ) -> None:
-        self._broker, self._site, self._hardware = broker, site, hardware
-        self._node = hardware.report.node
-        self.syncer = Syncer(broker, site, self._node, state, NodeDriver(hardware), accounts)
-        self.syncer.on_answer = self._on_answer
+        self._session, self._hardware = session, hardware
+        self.loop = SyncLoop(session, state, NodeDriver(hardware), accounts)
+        self.loop.on_answer = self._on_answer
         self.idle_since = time.monotonic()
         self._report_due, self._reporting = threading.Event(), threading.Lock()
         self._report_every_s: float = _REPORT_EVERY_S
@@ -45,13 +44,15 @@ class Agent:
         """Stop the jobs, so that they are tried elsewhere, and take no more."""
         with self._reporting, suppress(BrokerError):
             self._has_left = True
-            self._send(replace(self._hardware.report, unavailable="its agent has stopped"))
-        self.syncer.stop_everything(_LEAVE_WITHIN_S)
+            if self._session.is_open.is_set():
+                self._send(replace(self._hardware.report, unavailable="its agent has stopped"))
+        self.loop.stop_everything(_LEAVE_WITHIN_S)
         if for_good:
             try:
-                self._broker.call("DELETE", path("sites", self._site, "nodes", self._node))
+                self._session.broker.call("DELETE", self._session.path("nodes", self._session.node))
             except BrokerError as error:
                 logger.warning("could not sign off: %s", error)
+        self._session.close()
 
     def _on_answer(self, answer: SyncAnswer, some_ended: bool) -> None:
         # A large fleet is told to sync slowly, and a report costs the broker more than a sync.
@@ -59,7 +60,7 @@ class Agent:
         if some_ended or not answer.node_known or every_s < self._report_every_s:
             self._report_due.set()
         self._report_every_s = every_s
-        if some_ended or self.syncer.held:
+        if some_ended or self.loop.runners:
             self.idle_since = time.monotonic()
 
     def _report_forever(self) -> None:
@@ -68,6 +69,7 @@ class Agent:
             self._report_due.clear()
             try:
                 self._hardware.look()
+                self._session.is_open.wait()
                 self._report()
             except Exception as error:  # the node would fall silent if this thread ended
                 logger.log(
@@ -83,9 +85,9 @@ class Agent:
         with self._reporting:
             if not self._has_left and self._send(self._hardware.report) != "unchanged":
                 gpus = len(self._hardware.report.gpus or ())
-                logger.info("reported %s to %s, with %s GPUs", self._node, self._site, gpus)
-                self.syncer.changed.set()
+                logger.info("reported %s, with %s GPUs", self._session.node, gpus)
+                self.loop.changed.set()
 
     def _send(self, report: object) -> str:
-        [stored] = self._broker.call("POST", path("sites", self._site, "reports"), report)["nodes"]
+        [stored] = self._session.post("reports", report)["nodes"]
         return f"{stored['outcome']}"

@@ -1,40 +1,27 @@
-"""Sees one attempt through, on a thread of its own: files in, launch, log out, outputs out."""
+"""Sees one allocation through, on a thread of its own: files in, launch, log out, outputs out."""
 
 import logging
 import os
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any
 
 import httpx
+import msgspec
 
-from gpubroker.errors import BrokerError, InvalidInput
+from gpubroker.errors import BrokerError, CannotStart, InvalidInput
 from gpubroker.executor import job_files
 from gpubroker.executor.accounts import Accounts
-from gpubroker.executor.orders import CannotStart, Status
-from gpubroker.executor.privileges import Account
+from gpubroker.executor.drivers import Driver, Status
+from gpubroker.executor.session import Session
 from gpubroker.executor.state_dir import Folder, erase
-from gpubroker.transport import Transport
+from gpubroker.protocol.sync import Assignment
 
 logger = logging.getLogger(__name__)
 
 _LOG_SENT_EVERY_S = 0.5
 _RETRY_AFTER_S = 1
-
-
-class Runner(Protocol):
-    """Where attempts run: on this node, or in a batch system. It keeps its state in the folder."""
-
-    look_every_s: float
-
-    def launch(self, folder: Folder, account: Account | None) -> None: ...
-    def was_launched(self, folder: Folder) -> bool: ...
-    def status(self, folder: Folder) -> Status: ...
-    def stop(self, folder: Folder) -> None: ...
-    def renew(self, folder: Folder, asked_at: float, lease_s: float) -> None: ...
-    def read_log(self, folder: Folder, offset: int) -> tuple[int, bytes]: ...
 
 
 class AllocationRunner:
@@ -43,27 +30,32 @@ class AllocationRunner:
     def __init__(
         self,
         folder: Folder,
-        runner: Runner,
+        driver: Driver,
         accounts: Accounts,
-        broker: Transport,
-        path: str,
+        session: Session,
         on_change: Callable[[], None],
     ) -> None:
         self.folder, self.status = folder, Status("queued")
-        self._runner, self._accounts, self._on_change = runner, accounts, on_change
-        self._broker, self._path = broker, path
+        self._driver, self._accounts, self._on_change = driver, accounts, on_change
+        self._session, self._is_stopping = session, False
         self._log_offset, self._log_sent_at = 0, 0.0
 
-    def begin(self) -> None:
-        threading.Thread(target=self._tend, daemon=True).start()
+    def stop(self, why: str) -> None:
+        self._driver.stop(self.folder)
+        if not self._is_stopping:
+            self._is_stopping = True
+            logger.info("stopping attempt %s, since %s", self.folder.attempt, why)
 
-    def stop(self) -> None:
-        self._runner.stop(self.folder)
-
-    def _tend(self) -> None:
+    def run(self) -> None:
         """No exception may end this thread early, or the attempt would hold its GPUs for ever."""
+        if not self.folder.is_whole:
+            with suppress(BrokerError, InvalidInput, msgspec.DecodeError):  # it is over there
+                sent = self._insist("GET", "").content
+                self.folder.mend(msgspec.json.decode(sent, type=Assignment))
         try:
-            if not self._runner.was_launched(self.folder):
+            if not self._driver.was_launched(self.folder):
+                if not self.folder.is_whole:
+                    raise CannotStart("the broker does not know it, or has given it up")
                 self._start()
         except Exception as error:
             self._tell(Status("start_failed", None, f"{error}"))
@@ -73,11 +65,11 @@ class AllocationRunner:
                 self._tell(self._finish(self._watch()))
                 return
             except Exception as error:  # a full disk or a lost mount; the job may be running still
-                logger.warning("attempt %s: %r", self.folder.order.attempt, error)
+                logger.warning("attempt %s: %r", self.folder.attempt, error)
                 time.sleep(_RETRY_AFTER_S)
 
     def _start(self) -> None:
-        folder, job = self.folder, self.folder.order.job
+        folder, job = self.folder, self.folder.job
         account = self._accounts.of(job)
         if folder.scratch.exists():
             erase(folder.scratch)  # a restart cut the last try short
@@ -89,23 +81,23 @@ class AllocationRunner:
                 os.chown(directory, account.uid, account.gid)
         if job.upload:
             job_files.unpack(account, folder.working_dir, self._insist("GET", "upload").content)
-        self._runner.launch(folder, account)
+        self._driver.launch(folder, account)
 
     def _watch(self) -> Status:
-        while not (status := self._runner.status(self.folder)).is_final:
+        while not (status := self._driver.status(self.folder)).is_final:
             self._tell(status)
             if time.monotonic() - self._log_sent_at > _LOG_SENT_EVERY_S:
                 self._log_sent_at = time.monotonic()
                 with suppress(BrokerError):
                     self._send_log(self._send)
-            time.sleep(self._runner.look_every_s)
+            time.sleep(self._driver.look_every_s)
         return status
 
     def _finish(self, status: Status) -> Status:
         with suppress(BrokerError, InvalidInput):  # the attempt is over there, or its log refused
             while self._send_log(self._insist):
                 pass
-            if self.folder.order.job.outputs and status.state in (
+            if self.folder.job.outputs and status.state in (
                 "succeeded",
                 "failed",
                 "timed_out",
@@ -114,7 +106,7 @@ class AllocationRunner:
         return status
 
     def _send_outputs(self, status: Status) -> Status:
-        job = self.folder.order.job
+        job = self.folder.job
         try:
             data, remarks = job_files.pack(
                 self._accounts.of(job), self.folder.working_dir, job.outputs
@@ -130,7 +122,7 @@ class AllocationRunner:
         return status
 
     def _send_log(self, send: Callable[..., httpx.Response]) -> bool:
-        offset, data = self._runner.read_log(self.folder, self._log_offset)
+        offset, data = self._driver.read_log(self.folder, self._log_offset)
         if data:
             self._log_offset = send("POST", "log", data, query={"offset": offset}).json()["offset"]
         return bool(data)
@@ -138,7 +130,8 @@ class AllocationRunner:
     def _send(
         self, method: str, what: str, data: bytes | None = None, **options: Any
     ) -> httpx.Response:
-        return self._broker.send(method, f"{self._path}/{what}", data, **options)
+        where = self._session.path("attempts", self.folder.attempt, what)
+        return self._session.broker.send(method, where, data, **options)
 
     def _insist(self, *request: Any, **options: Any) -> httpx.Response:
         while True:
@@ -155,11 +148,10 @@ class AllocationRunner:
         if status != self.status:
             self.status = status
             detail = [f"{each}" for each in (status.exit_code, status.message) if each is not None]
-            order = self.folder.order
             logger.info(
                 "job %s, attempt %s: %s",
-                order.job.id,
-                order.attempt,
+                self.folder.job.id,
+                self.folder.attempt,
                 ", ".join([status.state, *detail]),
             )
             self._on_change()

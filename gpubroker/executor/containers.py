@@ -6,7 +6,7 @@ import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpubroker.executor.orders import CannotStart
+from gpubroker.errors import CannotStart
 from gpubroker.executor.privileges import Account
 from gpubroker.executor.state_dir import Folder
 from gpubroker.hardware.report import RUNTIMES, Runtime
@@ -32,7 +32,7 @@ def apptainer(
     folder: Folder, variables: dict[str, str], vendor: str | None
 ) -> tuple[list[str], dict[str, str]]:
     """It runs with the job's own rights. The prefix passes a variable to the job alone."""
-    job, image = folder.order.job, folder.order.job.image or ""
+    job, image = folder.job, folder.job.image or ""
     if runtimes_for(image) == RUNTIMES:
         image = "docker://" + image.removeprefix("docker://")
     gpus = {"NVIDIA": ["--nv"], "AMD": ["--rocm"]}.get(vendor or "", [])
@@ -51,7 +51,7 @@ def engine(
     account: Account | None,
 ) -> Launch:
     """Docker or Podman, which run with our rights and so must see nothing that the job chose."""
-    job, name = folder.order.job, f"gpubroker-{folder.order.attempt}-{os.urandom(4).hex()}"
+    job, name = folder.job, f"gpubroker-{folder.attempt}-{os.urandom(4).hex()}"
     if job.workdir and account:
         # Mounting it as root would pass any permission on the way, or follow a link to elsewhere.
         raise CannotStart(f"{runtime} cannot mount a workdir with the job's rights; use Apptainer")

@@ -24,17 +24,17 @@ def host_defaults(folder: Folder, account: Account | None) -> dict[str, str]:
 
 def job_variables(folder: Folder) -> dict[str, str]:
     """The job's own `env` cannot choose other GPUs."""
-    order, job = folder.order, folder.order.job
+    assignment, job = folder.assignment, folder.job
     defaults = {"PYTHONUNBUFFERED": "1"}  # or a log would arrive only at the end
     if job.cpus:
         defaults["OMP_NUM_THREADS"] = f"{math.ceil(job.cpus)}"
     own = {name: value for name, value in job.env.items() if not name.endswith("_VISIBLE_DEVICES")}
     ours = {
         "GPUBROKER_JOB_ID": job.id,
-        "GPUBROKER_ATTEMPT_ID": order.attempt,
+        "GPUBROKER_ATTEMPT_ID": folder.attempt,
         "GPUBROKER_PROJECT": job.project,
-        "GPUBROKER_GPU_COUNT": order.gpu_count,
-        "GPUBROKER_GPU_SHARE_MIB": order.share_mib,
+        "GPUBROKER_GPU_COUNT": assignment.gpu_count,
+        "GPUBROKER_GPU_SHARE_MIB": assignment.share_mib,
         "GPUBROKER_SW_PLATFORM": job.sw_platform,
         "GPUBROKER_BASE_PLATFORM": job.base_platform,
     }

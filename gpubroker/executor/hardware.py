@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from gpubroker.errors import CannotStart
 from gpubroker.executor import allowance
 from gpubroker.executor.environment import GPU_VARIABLES
-from gpubroker.executor.orders import CannotStart
 from gpubroker.executor.vendor_tools import ToolFailed, installed_tools
 from gpubroker.hardware.report import Device, NodeReport, Runtime
 

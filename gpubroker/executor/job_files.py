@@ -56,7 +56,7 @@ def _matching(patterns: list[str]) -> Iterator[Path]:
                     print(f"{f'{file}'!a} is left out: its name is not UTF-8", file=sys.stderr)
 
 
-def _main() -> None:
+def main() -> None:
     account, directory, patterns = json.loads(sys.argv[1])
     become(account and Account(*account))
     os.umask(0o077)
@@ -72,4 +72,4 @@ def _main() -> None:
 
 
 if __name__ == "__main__":
-    _main()
+    main()

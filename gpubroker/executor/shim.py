@@ -1,4 +1,4 @@
-"""Runs one job and sees it to its end, whether or not the agent lives.
+"""The shim runs one job and sees it to its end, whether or not the agent lives.
 
 It enforces the wall time and the lease itself, so a dead or frozen agent leaves nothing running
 that the broker might place again. It and the agent talk through the files named here. One starts
@@ -27,6 +27,7 @@ LAUNCH, LEASE, STOP, STARTED, RESULT = (
     "started.json",
     "result.json",
 )
+OUTPUT = "keeper.out"  # the shim's own, which it holds locked
 GRACE_S = 10  # between TERM and KILL
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -181,7 +182,7 @@ class Shim:
                     process.send_signal(number)
 
 
-def _main() -> None:
+def main() -> None:
     """The working directory is the attempt's folder."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)  # a job's daemons then stay ours
@@ -189,4 +190,4 @@ def _main() -> None:
 
 
 if __name__ == "__main__":
-    _main()
+    main()

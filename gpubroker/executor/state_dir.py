@@ -1,34 +1,61 @@
 """What is kept on disk for each attempt, so that a restart forgets nothing."""
 
 import fcntl
+import logging
 import os
 import stat
 import subprocess
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
+import psutil
 
 from gpubroker.errors import InvalidInput
-from gpubroker.executor.orders import Order
 from gpubroker.private_files import write_private
+from gpubroker.protocol.sync import Assignment, JobToRun
+
+logger = logging.getLogger(__name__)
+
+_ASSIGNMENT, _OWNER = "order.json", "owner"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Folder:
-    order: Order
+    assignment: Assignment
     control: Path  # ours alone
     scratch: Path  # the job's own
+    is_whole: bool = True  # else `assignment` is a stand-in, until the broker sends it again
+    unreadable: set[str] = field(default_factory=set)  # files of ours
+
+    @property
+    def attempt(self) -> int:
+        return self.assignment.attempt
+
+    @property
+    def job(self) -> JobToRun:
+        return self.assignment.job
 
     @property
     def working_dir(self) -> Path:
-        return Path(self.order.job.workdir or self.scratch / "work")
+        return Path(self.job.workdir or self.scratch / "work")
+
+    def mend(self, assignment: Assignment) -> None:
+        self.assignment, self.is_whole = assignment, True
+        self.unreadable.discard(_ASSIGNMENT)
 
     def remove(self) -> None:
-        """The attempt is forgotten at once. Its files go in the background, however many."""
-        (self.control / "order.json").unlink(missing_ok=True)
+        """In the background, however many files it has. What we could not read is never erased."""
+        if self.unreadable:
+            names = " or ".join(sorted(self.unreadable))
+            logger.warning(
+                "could not read %s, so %s and %s stay", names, self.control, self.scratch
+            )
+            return
+        (self.control / _ASSIGNMENT).unlink(missing_ok=True)
         threading.Thread(target=erase, args=[self.scratch, self.control]).start()
 
 
@@ -40,7 +67,7 @@ def erase(*paths: Path) -> None:
 
 
 class StateDir:
-    def __init__(self, root: Path, *, for_other_accounts: bool) -> None:
+    def __init__(self, root: Path, machine_id: str, *, for_other_accounts: bool) -> None:
         self.root = root = root.resolve()
         umask = os.umask(0o022)
         root.mkdir(0o711, parents=True, exist_ok=True)
@@ -57,23 +84,49 @@ class StateDir:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InvalidInput(f"another agent or gateway is using {root}") from None
+        # `_owner` differs in a copy of this directory. `instance` differs after a reboot too.
+        held = os.fstat(self._lock.fileno())
+        self._owner = f"{machine_id}:{held.st_ino}"
+        boot = text_of(Path("/proc/sys/kernel/random/boot_id")) or psutil.boot_time()
+        self.instance = f"{self._owner}:{root.stat().st_dev}:{boot}"
 
-    def create(self, order: Order) -> Folder:
-        folder = self._folder(order)
+    def create(self, assignment: Assignment) -> Folder:
+        folder = self._folder(assignment)
         folder.control.mkdir(0o700, exist_ok=True)
-        write_private(folder.control / "order.json", msgspec.json.encode(order).decode())
+        write_private(folder.control / _OWNER, self._owner)
+        write_private(folder.control / _ASSIGNMENT, msgspec.json.encode(assignment).decode())
         return folder
 
     def found(self) -> Iterator[Folder]:
-        """What an earlier run left half made or half erased is cleared away."""
-        for control in self.root.glob("attempts/[0-9]*"):
-            try:
-                order = msgspec.json.decode((control / "order.json").read_bytes(), type=Order)
-            except (FileNotFoundError, msgspec.DecodeError):
-                erase(self.root / "jobs" / control.name, control)
-            else:
-                yield self._folder(order)
+        """What an earlier run left, without what came here in a copy of another's directory."""
+        for control in self.root.glob("attempts/[1-9]*/"):
+            if text_of(control / _OWNER) not in ("", self._owner):
+                logger.warning("%s was copied from elsewhere, so it is left alone", control)
+            elif control.name.isdecimal():
+                yield self._read(control)
 
-    def _folder(self, order: Order) -> Folder:
-        name = f"{order.attempt}"
-        return Folder(order, self.root / "attempts" / name, self.root / "jobs" / name)
+    def _read(self, control: Path) -> Folder:
+        stand_in = Assignment(int(control.name), JobToRun(id=0, project_id=0), [], 0, None, 0)
+        folder = self._folder(stand_in)
+        folder.is_whole = False
+        try:
+            stored = (control / _ASSIGNMENT).read_bytes()
+            folder.assignment = msgspec.json.decode(stored, type=Assignment)
+            # If it lacks a field, the default may not be what the job asked for.
+            folder.is_whole = stored == msgspec.json.encode(folder.assignment)
+        except FileNotFoundError:
+            pass  # half made, or half erased
+        except (OSError, ValueError, msgspec.DecodeError):
+            folder.unreadable.add(_ASSIGNMENT)
+        return folder
+
+    def _folder(self, assignment: Assignment) -> Folder:
+        name = f"{assignment.attempt}"
+        return Folder(assignment, self.root / "attempts" / name, self.root / "jobs" / name)
+
+
+def text_of(path: Path) -> str:
+    """Empty for a file that is not there, or is closed to us."""
+    with suppress(FileNotFoundError, PermissionError):
+        return path.read_text(errors="replace").strip()
+    return ""

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta
 from msgspec.structs import replace
@@ -74,6 +74,19 @@ class NodeReport(Strict, frozen=True):
     unavailable: Line | None = None
     gpus: Annotated[tuple[Device, ...], Meta(max_length=MOST_GPUS_PER_NODE)] | None = None
     accelerators: Annotated[tuple[Accelerator, ...], Meta(max_length=16)] | None = None
+
+
+def without_unknown_fields(report: object) -> object:
+    """From a person such a field is a typo. From an agent, it is of a newer release."""
+
+    def known(data: object, kind: type[Strict]) -> Any:
+        names = kind.__struct_fields__
+        return {k: v for k, v in data.items() if k in names} if isinstance(data, dict) else data
+
+    report = known(report, NodeReport)
+    if isinstance(report, dict) and isinstance(report.get("gpus"), list):
+        report["gpus"] = [known(device, Device) for device in report["gpus"]]
+    return report
 
 
 def normalised(report: NodeReport) -> NodeReport:

@@ -10,9 +10,10 @@ from rest_framework.response import Response
 from core.api.bodies import json_body
 from core.api.schema import documented
 from gpubroker.decoding import Name, Strict, convert
+from gpubroker.protocol.sync import SyncAnswer, SyncRequest
 from jobs.admissions import admit_only, admitted
-from jobs.sync import SyncAnswer, SyncRequest, sync
-from sites.api.sites import SiteLookup, own_site
+from jobs.sync import sync
+from sites.api.sites import SiteLookup, acting_as, own_site
 
 
 class Admitted(Strict, frozen=True, omit_defaults=False):
@@ -26,20 +27,18 @@ class SiteWorkEndpoint(SiteLookup):
     @action(["POST"], detail=True)
     def sync(self, request: Request, name: str) -> Response:
         """Report and so renew the attempts that you hold, and learn what to start and stop."""
-        return Response(sync(own_site(self, name), convert(json_body(request), SyncRequest)))
+        site, asked = own_site(self, name), convert(json_body(request), SyncRequest)
+        return Response(sync(site, asked, acting_as(self, site, asked.node)))
 
     @documented(gives=Admitted)
     @action(["GET"], detail=True)
     def projects(self, request: Request, name: str) -> Response:
         """The projects that the site takes."""
-        site = self.get_object()
-        self.require(self.caller.manages(site.pk), "the site's managers")
-        return Response(Admitted(admitted(site)))
+        return Response(Admitted(admitted(self.managed_site())))
 
     @documented(takes=Admitted, gives=Admitted)
     @projects.mapping.put
     def put_projects(self, request: Request, name: str) -> Response:
-        site = self.get_object()
-        self.require(self.caller.manages(site.pk), "the site's managers")
+        site = self.managed_site()
         admit_only(site, convert(json_body(request), Admitted).projects, self.actor)
         return Response(Admitted(admitted(site)))

@@ -3,12 +3,12 @@
 import hashlib
 from typing import Annotated
 
-from django.db.models import QuerySet
 from django.http import Http404, HttpResponse
 from django.utils import timezone
 from drf_spectacular.types import OpenApiTypes
 from msgspec import Meta, Struct
 from rest_framework.decorators import action
+from rest_framework.exceptions import PermissionDenied
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -18,10 +18,12 @@ from core.api.views import Endpoint, query
 from gpubroker import archives
 from gpubroker.decoding import Strict
 from gpubroker.errors import Conflict
+from gpubroker.protocol.sync import Assignment
 from jobs import logs
 from jobs.api.jobs import JobLookup
-from jobs.models import Attempt, Outputs, Upload
-from sites.api.sites import own_site
+from jobs.models import Allocation, Outputs, Upload
+from jobs.sync import assignment_of
+from sites.api.sites import acting_as, own_site
 
 _RAW = {"application/octet-stream": OpenApiTypes.BINARY}
 
@@ -94,17 +96,31 @@ class JobFilesEndpoint(JobLookup):
         raise Http404(f"{job} returned no outputs ({job.outcome}); its log may say why")
 
 
-class AttemptFilesEndpoint(Endpoint[Attempt]):
-    """For agents and gateways, while the attempt is live."""
+class AttemptFilesEndpoint(Endpoint[Allocation]):
+    """For the executor that has a live allocation of the attempt."""
 
-    queryset = Attempt.objects.none()
+    queryset = Allocation.objects.none()
     lookup_value_regex = "[0-9]{1,18}"
-    noun = "live attempt"
 
-    def get_queryset(self) -> QuerySet[Attempt]:
-        if getattr(self, "swagger_fake_view", False):
-            return self.queryset
-        return Attempt.objects.filter(site=own_site(self, self.kwargs["site"]), ended_at=None)
+    def get_object(self) -> Allocation:
+        site, attempt_id = own_site(self, self.kwargs["site"]), self.kwargs["pk"]
+        refusal: Exception = self.not_found(attempt_id, "live attempt")
+        for allocation in Allocation.objects.filter(attempt=attempt_id, site=site, ended_at=None):
+            try:
+                acting_as(self, site, allocation.node_name)
+            except PermissionDenied as error:
+                refusal = error
+            else:
+                return allocation
+        raise refusal
+
+    @documented(gives=Assignment)
+    def retrieve(self, request: Request, site: str, pk: str) -> Response:
+        """What a sync said to start, for an executor that can no longer read its own copy."""
+        allocation = self.get_object()
+        if not allocation.handed_out_at:
+            raise self.not_found(pk, "live attempt")
+        return Response(assignment_of(allocation, allocation.lease_expires_at))
 
     @documented(gives_raw="application/zip")
     @action(["GET"], detail=True)
@@ -120,13 +136,13 @@ class AttemptFilesEndpoint(Endpoint[Attempt]):
     @action(["POST"], detail=True, write_parameters=["offset"])
     def log(self, request: Request, site: str, pk: str) -> Response:
         """Output that starts at `offset`. The answer is the offset to send from next."""
-        attempt, offset = self.get_object(), query(request, LogOffset).offset
-        return Response(LogOffset(logs.append(attempt, offset, raw_body(request))))
+        attempt_id, offset = self.get_object().attempt_id, query(request, LogOffset).offset
+        return Response(LogOffset(logs.append(attempt_id, offset, raw_body(request))))
 
     @documented(request=_RAW, status=204)
     @action(["PUT"], detail=True)
     def outputs(self, request: Request, site: str, pk: str) -> Response:
-        attempt, data = self.get_object(), raw_body(request, archives.MOST_BYTES)
+        attempt_id, data = self.get_object().attempt_id, raw_body(request, archives.MOST_BYTES)
         archives.names_in(data)
-        Outputs.objects.update_or_create({"data": data}, attempt=attempt)
+        Outputs.objects.update_or_create({"data": data}, attempt_id=attempt_id)
         return Response(status=204)

@@ -14,11 +14,13 @@ from core.api.schema import documented, one_or_many, schema_of
 from core.api.views import Endpoint, query
 from gpubroker.decoding import Id, Line, Name, Strict, convert, read_each
 from gpubroker.errors import Conflict, in_field
-from jobs import lifecycle, tallies
-from jobs.api import shapes
+from gpubroker.protocol import jobs as wire
+from jobs import tallies
+from jobs.lifecycle import actions
 from jobs.models import Job, JobQuerySet, Project
-from jobs.records import read_jobs
+from jobs.records import StoredJob, read_jobs
 from jobs.requirements.request import JobRequest
+from jobs.requirements.requirement import to_stored
 from jobs.submission import MOST_JOBS_AT_ONCE, Checker, NewJob, submit, submit_once
 
 
@@ -68,7 +70,7 @@ class JobEndpoint(JobLookup):
 
     @documented(
         takes=one_or_many(JobRequest),
-        gives={"oneOf": [schema_of(shapes.JobSummary), schema_of(list[shapes.JobState])]},
+        gives={"oneOf": [schema_of(wire.Job), schema_of(list[wire.JobState])]},
         status=201,
         parameters=[OpenApiParameter("Idempotency-Key", location="header")],
     )
@@ -82,8 +84,11 @@ class JobEndpoint(JobLookup):
             return Response(self._submit_once(jobs, key, many), 201)
         ids, at = submit(jobs, self.caller)
         if many:
-            return Response([shapes.JobState(each, Job.State.PENDING) for each in ids], 201)
-        return Response(shapes.just_submitted(jobs[0], ids[0], at, self.caller), 201)
+            return Response([wire.JobState(each, Job.State.PENDING) for each in ids], 201)
+        [job], by = jobs, self.caller
+        asked = (job.request, to_stored(job.requirement), at)
+        stored = StoredJob(ids[0], "pending", job.project_id, job.project, by.name, *asked)
+        return Response(stored.summary(by), 201)
 
     def _submit_once(self, jobs: Sequence[NewJob], key: str, many: bool) -> object:
         with in_field("Idempotency-Key"):
@@ -91,24 +96,22 @@ class JobEndpoint(JobLookup):
         ids = submit_once(jobs, self.caller, key)
         stored = self.get_queryset().filter(pk__in=ids)
         if many:
-            return [
-                shapes.JobState(*row) for row in stored.order_by("pk").values_list("pk", "state")
-            ]
-        return shapes.summary(read_jobs(ids)[0], self.caller)
+            return [wire.JobState(*row) for row in stored.order_by("pk").values_list("pk", "state")]
+        return read_jobs(ids)[0].summary(self.caller)
 
-    @documented(gives=shapes.JobSummary, operation_id="jobs_list", filters=True)
+    @documented(gives=wire.Job, operation_id="jobs_list", filters=True)
     def list(self, request: Request) -> Response:
         """The jobs of your projects and at the sites that you manage, newest first."""
         page: Any = self.paginate_queryset(self.filter_queryset(self.get_queryset()).values("id"))
         jobs = read_jobs([row["id"] for row in page])
-        return self.get_paginated_response([shapes.summary(job, self.caller) for job in jobs])
+        return self.get_paginated_response([job.summary(self.caller) for job in jobs])
 
-    @documented(gives=shapes.JobDetail)
+    @documented(gives=wire.JobDetail)
     def retrieve(self, request: Request, pk: str) -> Response:
         self.require(self.caller.site_id is None, "a user")
         for job in read_jobs([int(pk)]):
             if self.caller.belongs_to(job.project_id) or self.caller.manages(job.site_id or 0):
-                return Response(shapes.detail(job, self.caller))
+                return Response(job.detail(self.caller))
         raise self.not_found(pk, self.noun)
 
     @documented(gives=dict[Job.State, int], query=CountsQuery)
@@ -125,15 +128,15 @@ class JobEndpoint(JobLookup):
             ]
         return Response(tallies.counts(ids))
 
-    @documented(gives=shapes.JobDetail)
+    @documented(gives=wire.JobDetail)
     @action(["POST"], detail=True)
     def cancel(self, request: Request, pk: str) -> Response:
         """Cancelling twice is harmless. A job that has succeeded or failed gives 409."""
-        lifecycle.cancel(Job.objects.filter(pk=self.get_object().pk), self.actor)
+        actions.cancel(Job.objects.filter(pk=self.get_object().pk), self.actor)
         [job] = read_jobs([int(pk)])
-        if job.state != Job.State.CANCELLED:
+        if job.state != "cancelled":
             raise Conflict(f"job {pk} has already {job.state}")
-        return Response(shapes.detail(job, self.caller))
+        return Response(job.detail(self.caller))
 
     @documented(takes=JobIds, gives=Cancelled, operation_id="jobs_cancel_many")
     @action(["POST"], detail=False, url_path="cancel")
@@ -142,14 +145,14 @@ class JobEndpoint(JobLookup):
         ids = set(convert(json_body(request), JobIds).ids)
         visible = jobs.filter(pk__in=ids)
         found = set(visible.values_list("pk", flat=True))
-        cancelled = lifecycle.cancel(visible, self.actor)
+        cancelled = actions.cancel(visible, self.actor)
         return Response(Cancelled(cancelled, sorted(found - {*cancelled}), sorted(ids - found)))
 
-    @documented(takes=Settlement, gives=shapes.JobDetail)
+    @documented(takes=Settlement, gives=wire.JobDetail)
     @action(["POST"], detail=True)
     def settle(self, request: Request, pk: str) -> Response:
         """Say what became of a flagged attempt, whose gateway has fallen silent."""
         job = self.get_object()
         self.require(self.caller.manages(job.site_id or 0), "the site's managers")
-        lifecycle.settle(job, convert(json_body(request), Settlement).state, self.actor)
-        return Response(shapes.detail(read_jobs([job.pk])[0], self.caller))
+        actions.settle(job, convert(json_body(request), Settlement).state, self.actor)
+        return Response(read_jobs([job.pk])[0].detail(self.caller))

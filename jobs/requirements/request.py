@@ -1,16 +1,17 @@
 """A job as it is submitted, and the one requirement that its spellings add up to."""
 
 from functools import lru_cache
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec import Meta
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from gpubroker.archives import stays_inside
-from gpubroker.decoding import Line, Name, Strict, Text, VariableName
+from gpubroker.decoding import Line, Name, Text, VariableName
 from gpubroker.errors import InvalidInput, in_field, quoted
 from gpubroker.hardware.report import Accelerator, Cpus, Mib
 from gpubroker.protocol.images import runtimes_for
+from gpubroker.protocol.jobs import JobSpec
 from jobs.requirements.bounds import can_all_hold, memory_bounds
 from jobs.requirements.cloud import read_accelerators, read_instance_type
 from jobs.requirements.panda import PandaArchitecture, read_architecture
@@ -20,15 +21,15 @@ from jobs.requirements.structured import GpuRequest, read_spec
 
 Alternatives = Annotated[tuple[GpuRequest, ...], Meta(min_length=1, max_length=8)]
 Shorthand = Annotated[str, Meta(max_length=2000, pattern=r"^[^\x00]*$")]
-SiteNames = Annotated[tuple[Name, ...], Meta(max_length=1000)]
+SiteNames = Annotated[list[Name], Meta(max_length=1000)]
 
 _NO_GPU = GpuRequest(count=0)
 
 
-class JobRequest(Strict, frozen=True):
-    """Only `command` is required, and `/match` does without it."""
+class JobRequest(JobSpec, frozen=True, forbid_unknown_fields=True):
+    """A job with the limits on each field. Only `command` is required, and not by `/match`."""
 
-    command: Annotated[tuple[Text, ...], Meta(max_length=4096)] = ()
+    command: Annotated[list[Text], Meta(max_length=4096)] = []
     name: Line = ""
     project: Name | None = None
     priority: Annotated[int, Meta(ge=-(2**31) + 1, le=2**31 - 1)] = 0
@@ -36,22 +37,17 @@ class JobRequest(Strict, frozen=True):
     image: Line | None = None
     workdir: Text | None = None
     upload: Line | None = None
-    outputs: Annotated[tuple[Line, ...], Meta(max_length=256)] = ()
+    outputs: Annotated[list[Line], Meta(max_length=256)] = []
     cpus: Cpus | None = None
     memory_mib: Mib | None = None
     walltime_s: Annotated[int, Meta(ge=1, le=366 * 86_400)] | None = None
     max_attempts: Annotated[int, Meta(ge=1, le=100)] = 3
-    retry_on_failure: bool = False
-    sites: SiteNames = ()
-    exclude_sites: SiteNames = ()
+    sites: SiteNames = []
+    exclude_sites: SiteNames = []
     gpu: GpuRequest | Alternatives | None = None
     architecture: Shorthand | PandaArchitecture | None = None
     accelerators: Annotated[tuple[Accelerator, ...], Meta(max_length=16)] | None = None
     instance_type: Line | None = None
-
-    def fields(self, **overrides: Any) -> dict[str, Any]:
-        """For building the shapes that extend this one."""
-        return asdict(self) | overrides
 
 
 def requirement_of(job: JobRequest) -> Requirement:

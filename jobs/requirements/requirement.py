@@ -47,6 +47,8 @@ class Requirement(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     runtimes: tuple[str, ...] = ()  # container runtimes, of which any will do
     sites: tuple[str, ...] = ()
     exclude_sites: tuple[str, ...] = ()
+    # What those names meant at submission, so that renaming a site changes nothing.
+    site_ids: tuple[tuple[str, int], ...] = ()
     # Not checked here: these are passed on to the site.
     sw_platform: str | None = None
     base_platform: str | None = None

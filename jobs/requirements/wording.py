@@ -1,12 +1,25 @@
 """A requirement in a few words."""
 
 from functools import lru_cache
+from typing import Any
+
+import msgspec
 
 from jobs.requirements.bounds import shown
-from jobs.requirements.requirement import GpuNeed, Requirement
+from jobs.requirements.requirement import GpuNeed, Requirement, from_stored
 
 
 @lru_cache(maxsize=4096)
+def described(stored: str) -> tuple[dict[str, Any], str]:
+    """A stored requirement as the API shows it, and in words. A damaged one breaks no list."""
+    try:
+        requirement = from_stored(stored)
+    except msgspec.DecodeError:
+        return {}, "something that the broker cannot read"
+    shown = msgspec.to_builtins(msgspec.structs.replace(requirement, site_ids=()))
+    return shown, in_words(requirement)
+
+
 def in_words(requirement: Requirement) -> str:
     cpus = (requirement.cpu_milli or 0) / 1000
     parts = [

@@ -1,6 +1,6 @@
 from datetime import datetime
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 from django.db.models import Prefetch, QuerySet
 from django.utils import timezone
@@ -16,13 +16,17 @@ from core.api.views import Endpoint
 from gpubroker.decoding import Line, Strict, convert
 from gpubroker.hardware.classes import GpuClass
 from gpubroker.hardware.merge import Facts
+from gpubroker.protocol.sync import SESSION_HEADER
 from sites import actions
-from sites.api.sites import own_site
+from sites.api.sites import acting_as, own_site
 from sites.models import Flag, Gpu, Node, Site
 
 
 class NodeGpu(GpuClass, frozen=True, kw_only=True):
+    """`state` is null for a working GPU at a batch site, whose batch system alone knows."""
+
     id: str
+    state: Literal["free", "busy", "out_of_service"] | None
     used_mib: int | None
     outside_mib: int
     healthy: bool
@@ -41,6 +45,7 @@ class NodeDetail(Struct):
     flags: list[Flag]
     quarantine_reason: str | None
     unavailable: str | None
+    enrolled: bool
     source: str
     observed_at: datetime
     age_s: int
@@ -88,8 +93,10 @@ class NodeEndpoint(Endpoint[Node]):
     def get_queryset(self) -> QuerySet[Node]:
         if getattr(self, "swagger_fake_view", False):
             return self.queryset
-        gpus = Gpu.objects.order_by("position").prefetch_related("gpu_class")
-        return self.site.nodes.prefetch_related(Prefetch("gpus", gpus))
+        gpus = (
+            Gpu.objects.order_by("position").select_related("status").prefetch_related("gpu_class")
+        )
+        return self.site.nodes.select_related("status").prefetch_related(Prefetch("gpus", gpus))
 
     @documented(gives=NodeDetail, operation_id="sites_nodes_list")
     def list(self, request: Request, site: str) -> Response:
@@ -110,9 +117,14 @@ class NodeEndpoint(Endpoint[Node]):
 
     @documented(status=204)
     def destroy(self, request: Request, site: str, name: str) -> Response:
-        """Forget a node that runs nothing. Its next report creates it afresh."""
-        own_site(self, site)
-        actions.remove_node(self.get_object(), self.actor)
+        """Forget a node that runs nothing. Its next report creates it afresh.
+
+        Its agent's enrolment ends too, if that agent or a manager asks.
+        """
+        own, node = own_site(self, site), self.get_object()
+        is_its_agent = request.headers.get(SESSION_HEADER) and acting_as(self, own, name)
+        may_reset = bool(is_its_agent) or self.caller.manages(own.pk)
+        actions.remove_node(node, self.actor, with_its_agent=may_reset)
         return Response(status=204)
 
     @documented(gives=NodeDetail)
@@ -175,6 +187,7 @@ def _detail(node: Node) -> NodeDetail:
         flags=list(node.flags(node.gpus.all())),
         quarantine_reason=node.quarantine_reason or None,
         unavailable=node.unavailable or None,
+        enrolled=node.status.is_enrolled,
         source=node.source,
         observed_at=node.reported_at,
         age_s=age_s,
@@ -192,6 +205,7 @@ def _gpu(gpu: Gpu, source: str, age_s: int) -> NodeGpu:
     return NodeGpu(
         **facts,
         id=gpu.device_id,
+        state=cast(Any, gpu.status.state) or None,
         used_mib=gpu.used_mib,
         outside_mib=gpu.outside_mib,
         healthy=gpu.healthy,

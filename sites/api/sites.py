@@ -20,10 +20,12 @@ from gpubroker.formats import READERS
 from gpubroker.formats.accelerators import parse_accelerator
 from gpubroker.formats.inventory import ImportOptions
 from gpubroker.formats.node_map import read_node_map
-from gpubroker.hardware.report import NodeReport, normalised
+from gpubroker.hardware.report import NodeReport, normalised, without_unknown_fields
+from gpubroker.protocol.sync import SESSION_HEADER
+from sites import executors
 from sites.actions import remove_site, save_site, set_node_map
 from sites.imports import Imported, apply_import, read_import
-from sites.models import Site
+from sites.models import Executor, Site
 from sites.monitoring import Outcome, store_reports
 
 MOST_REPORTS = 1000
@@ -74,6 +76,11 @@ class SiteLookup(Endpoint[Site]):
         sites = Site.objects.visible_to(self.caller)
         return sites.prefetch_related("managers") if self.action == "list" else sites
 
+    def managed_site(self) -> Site:
+        site = self.get_object()
+        self.require(self.caller.manages(site.pk), "the site's managers")
+        return site
+
 
 class SiteEndpoint(mixins.ListModelMixin, mixins.RetrieveModelMixin, SiteLookup):
     """A site declares whether it takes GPU jobs, and who picks the node."""
@@ -86,9 +93,7 @@ class SiteEndpoint(mixins.ListModelMixin, mixins.RetrieveModelMixin, SiteLookup)
         return self.created(request)
 
     def partial_update(self, request: Request, name: str) -> Response:
-        site = self.get_object()
-        self.require(self.caller.manages(site.pk), "the site's managers")
-        fields = json_body(request)
+        site, fields = self.managed_site(), json_body(request)
         # A site's name decides where jobs and pilots go, so it is not a manager's to pick.
         if isinstance(fields, dict) and fields.keys() & {"name", "facility", "managers"}:
             self.require_admin()
@@ -102,11 +107,19 @@ class SiteEndpoint(mixins.ListModelMixin, mixins.RetrieveModelMixin, SiteLookup)
     @documented(takes=one_or_many(NodeReport), gives=Stored)
     @action(["POST"], detail=True)
     def reports(self, request: Request, name: str) -> Response:
-        """One node report or a list. Each replaces what its source last said of the node."""
+        """One node report or a list. Each replaces what its source last said of the node.
+
+        Once a node's agent has enrolled, only that agent may send `measured` reports of it.
+        """
         site, body = own_site(self, name), json_body(request)
-        many = isinstance(body, list)
-        reports = read_each(body, _report, MOST_REPORTS) if many else [_report(body)]
-        return Response(Stored(store_reports(site, reports, "report")))
+        if is_agents := bool(request.headers.get(SESSION_HEADER)):
+            reports = [_report(without_unknown_fields(body))]
+            acting_as(self, site, reports[0].node)
+        else:
+            many = isinstance(body, list)
+            reports = read_each(body, _report, MOST_REPORTS) if many else [_report(body)]
+            executors.refuse_enrolled(site, [r.node for r in reports if r.source == "measured"])
+        return Response(Stored(store_reports(site, reports, "report", is_agents=is_agents)))
 
     @_documented_import
     @action(["POST"], detail=True, write_parameters=_IMPORT_NAMES)
@@ -147,6 +160,12 @@ def own_site(view: Endpoint[Any], name: str) -> Site:
     if site is None:
         raise view.not_found(name, "site")
     return site
+
+
+def acting_as(view: Endpoint[Any], site: Site, node: str | None) -> Executor | None:
+    return executors.acting_as(
+        site, node, view.caller, view.request.headers.get(SESSION_HEADER, "")
+    )
 
 
 def _report(data: object) -> NodeReport:

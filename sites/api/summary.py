@@ -10,15 +10,18 @@ from core.api.lists import ByName
 from core.api.schema import documented
 from core.api.views import Endpoint
 from gpubroker.hardware.classes import GpuClass
-from sites.models import Summary
+from sites.models import Site, Summary
 
 
 class SummaryRow(GpuClass, frozen=True, kw_only=True):
+    """At a batch site `idle` is unknown, and `busy` is what our jobs there have asked for."""
+
     site: str
     nodes: int
     gpus: int
     in_service: int
     idle: int | None
+    busy: int
     observed_at: datetime
 
 
@@ -33,7 +36,8 @@ class SummaryEndpoint(Endpoint[Summary]):
     )
 
     def get_queryset(self) -> QuerySet[Summary]:
-        rows, caller = Summary.objects.prefetch_related("site", "gpu_class"), self.caller
+        caller = self.caller
+        rows = Summary.objects.filter(gpus__gt=0).prefetch_related("site", "gpu_class")
         return rows if caller.sees_every_site else rows.filter(site__in=caller.own_site_ids)
 
     @documented(gives=SummaryRow)
@@ -49,6 +53,7 @@ def _row(summary: Summary) -> SummaryRow:
         nodes=summary.nodes,
         gpus=summary.gpus,
         in_service=summary.in_service,
-        idle=summary.idle,
+        idle=summary.free if summary.site.placement == Site.PlacementMode.DEVICE else None,
+        busy=summary.busy,
         observed_at=summary.reported_at,
     )

@@ -28,6 +28,7 @@ def two_sites(api):
     for name, manager in (("ours", "mo"), ("theirs", "other")):
         api.site(name, {f"{name}-node": [T4 | {"id": f"GPU-{name}"}, {"id": f"{name}-blank"}]})
         api.manager(manager, name)
+        api.enrol(f"{name}-enrolled", name)
         api.post("tokens", {"site": name, "name": f"{name}-token"})
         jobs[name] = api.place(
             name=f"{name}-job", gpu={"models": ["T4"]}, sites=[name], env={"KEY": "hunter2"}

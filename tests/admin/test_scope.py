@@ -8,7 +8,7 @@ from broker import observations
 from broker.models import Token
 from core.models import Entry
 from jobs.models import Job, Project
-from sites.models import Gpu, Node, Site
+from sites.models import Executor, Gpu, Node, Site
 from tests.admin.conftest import Browser
 from tests.support.api import InProcess
 
@@ -16,6 +16,7 @@ OF_A_SITE = {
     "sites/site": lambda name: Site.objects.get(name=name),
     "sites/node": lambda name: Node.objects.get(site__name=name),
     "sites/gpu": lambda name: Gpu.objects.get(device_id=f"GPU-{name}"),
+    "sites/executor": lambda name: Executor.objects.get(site__name=name),
     "jobs/job": lambda name: Job.objects.get(site__name=name),
     "broker/token": lambda name: Token.objects.get(site__name=name),
     "core/entry": lambda name: Entry.objects.get(what=f"added the site {name}"),

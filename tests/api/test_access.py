@@ -23,7 +23,12 @@ ALLOWED = {
     "DELETE sites/{name}": "A",
     "POST sites/{name}/reports": "TMA",
     "POST sites/{name}/imports": "TMA",
-    "POST sites/{name}/sync": "TMA",
+    "POST sites/{name}/sync": "TA",
+    "POST sites/{name}/session": "TMA",
+    "POST sites/{name}/close-session": "TA",
+    "GET sites/{name}/executors": "MA",
+    "POST sites/{name}/reset-executor": "MA",
+    "GET sites/{site}/attempts/{id}": "TA",
     "GET sites/{name}/node-map": "SOTMA",
     "PUT sites/{name}/node-map": "TMA",
     "GET sites/{name}/projects": "MA",
@@ -37,9 +42,9 @@ ALLOWED = {
     "POST sites/{site}/nodes/{name}/withdraw-gpu": "MA",
     "POST sites/{site}/nodes/{name}/restore-gpu": "MA",
     "POST sites/{site}/nodes/{name}/forget-missing-gpus": "MA",
-    "GET sites/{site}/attempts/{id}/upload": "TMA",
-    "POST sites/{site}/attempts/{id}/log": "TMA",
-    "PUT sites/{site}/attempts/{id}/outputs": "TMA",
+    "GET sites/{site}/attempts/{id}/upload": "TA",
+    "POST sites/{site}/attempts/{id}/log": "TA",
+    "PUT sites/{site}/attempts/{id}/outputs": "TA",
     "GET gpu-summary": "SOTXMNA",
     "POST imports": "A",
     "POST pilot/update_worker_node": "TMA",
@@ -100,6 +105,7 @@ def world(api):
     api.broker()
     placed = api.job(job)["assignment"]
     api.tell(placed, "running")
+    callers["T"].enrol("b")
     ids = {
         "jobs": job,
         "sites": placed["attempt"],
@@ -122,6 +128,7 @@ def test_each_caller_may_do_just_what_the_table_says(world):
         "jobs": {"command": ["true"], "project": "vision"},
         "match": {"project": "vision"},
         "tokens": {"site": "uni"},
+        "sites/{name}/reset-executor": {"node": "b"},
     }
     found = {}
     for call in ALLOWED:

@@ -8,7 +8,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 
 from broker.brokerage import cache
 from core import sql
-from jobs.models import Attempt
+from jobs.models import Allocation
 from tests.support import audit
 from tests.support.api import fresh_broker
 from tests.support.hardware import A100, T4
@@ -72,9 +72,9 @@ class Broker(RuleBasedStateMachine):
     @rule(which=st.integers(0, 5), state=NEWS)
     def sync(self, which, state):
         """The latest attempts, whether they are live or stale."""
-        for attempt in Attempt.objects.order_by("-pk")[which : which + 1]:
-            place = {"site": attempt.site.name, "node": attempt.node_name or None}
-            self.api.tell(place | {"attempt": attempt.pk}, state)
+        for allocation in Allocation.objects.order_by("-pk")[which : which + 1]:
+            place = {"site": allocation.site.name, "node": allocation.node_name or None}
+            self.api.tell(place | {"attempt": allocation.attempt_id}, state)
 
     @rule(which=st.integers(0, 9))
     def cancel(self, which):
@@ -83,26 +83,29 @@ class Broker(RuleBasedStateMachine):
     @rule(node=NODES)
     def lapse(self, node):
         sql.run(
-            "UPDATE jobs_attempt SET lease_expires_at = now() WHERE ended_at IS NULL AND node_name = %(node)s",
+            "UPDATE jobs_allocation SET lease_expires_at = now() WHERE ended_at IS NULL AND node_name = %(node)s",
             node=node,
         )
         self.broker()
 
     @rule()
     def broker(self):
-        newest = max(Attempt.objects.values_list("pk", flat=True), default=0)
+        newest = max(Allocation.objects.values_list("pk", flat=True), default=0)
         self.api.broker()
-        live = list(Attempt.objects.filter(ended_at=None, site__name="uni"))
-        for attempt in (each for each in live if each.pk > newest):
-            self.check_room(attempt, [each for each in live if each.node_name == attempt.node_name])
+        live = list(Allocation.objects.filter(ended_at=None, site__name="uni"))
+        for allocation in (each for each in live if each.pk > newest):
+            self.check_room(
+                allocation, [each for each in live if each.node_name == allocation.node_name]
+            )
             assert (
-                not attempt.gpu_count or sum(each.micro_gpus for each in live) <= self.cap * 10**6
+                not allocation.gpu_count
+                or sum(each.micro_gpus for each in live) <= self.cap * 10**6
             )
 
-    def check_room(self, attempt, on_node):
-        devices, cpus = self.nodes[attempt.node_name]
-        assert not attempt.cpu_milli or sum(each.cpu_milli for each in on_node) <= cpus * 1000
-        for name in attempt.device_ids:
+    def check_room(self, allocation, on_node):
+        devices, cpus = self.nodes[allocation.node_name]
+        assert not allocation.cpu_milli or sum(each.cpu_milli for each in on_node) <= cpus * 1000
+        for name in allocation.device_ids:
             vram_mib = devices[name]["vram_mib"]
             assert devices[name].get("healthy", True)
             assert sum(a.share_mib or vram_mib for a in on_node if name in a.device_ids) <= vram_mib
@@ -129,9 +132,9 @@ class Broker(RuleBasedStateMachine):
 
     def teardown(self):
         self.api.post("jobs/cancel", {"ids": self.jobs})
-        sql.run("UPDATE jobs_attempt SET lease_expires_at = now() WHERE ended_at IS NULL")
+        sql.run("UPDATE jobs_allocation SET lease_expires_at = now() WHERE ended_at IS NULL")
         self.api.broker()
-        assert not Attempt.objects.filter(ended_at=None).exists()
+        assert not Allocation.objects.filter(ended_at=None).exists()
         with cache.borrowed() as kept:
             assert kept.scheduler.fleet.bookings == kept.scheduler.queue.jobs == {}
 
@@ -153,6 +156,6 @@ def test_any_history(servers, monkeypatch):
 def test_the_audit_can_fail(api):
     api.site(nodes={"a": [T4]})
     api.place(gpu={})
-    Attempt.objects.update(ended_at="2027-01-01T00:00Z")
+    Allocation.objects.update(ended_at="2027-01-01T00:00Z")
     with connection.cursor() as cursor:
-        assert "an ended attempt holds a GPU" in audit.faults(cursor)
+        assert "an ended allocation holds a GPU" in audit.faults(cursor)

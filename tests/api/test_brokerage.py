@@ -24,6 +24,28 @@ def test_the_gate_skips_a_site_whatever_monitoring_says(api, settings, job, code
     assert api.place(**job) is None
 
 
+@pytest.mark.parametrize(("field", "goes_to"), [("exclude_sites", "uni"), ("sites", "renamed")])
+def test_a_site_that_a_job_names_is_followed_through_a_rename(api, field, goes_to):
+    api.site()
+    job = api.submit(gpu={}, **{field: ["uni"]})
+    api.patch("sites/uni", name="renamed")
+    api.site()  # another takes the name
+    wrong = "renamed" if goes_to == "uni" else "uni"
+    api.report("a", [T4], wrong)
+    assert (api.broker(), api.explain(job)["verdict"]) == (0, "never")
+    api.report("a", [T4], goes_to)
+    api.broker()
+    assert api.job(job)["assignment"]["site"] == goes_to
+
+
+def test_a_site_that_is_removed_and_added_again_is_known_by_its_name(api):
+    api.site()
+    job = api.submit(gpu={}, exclude_sites=["uni"])
+    api.delete("sites/uni")
+    api.site(nodes={"a": [T4]})
+    assert api.explain(job)["sites"][0]["reasons"][0]["code"] == "site_excluded"
+
+
 def test_opening_the_gate_places_the_waiting_job(api):
     api.site(nodes={"a": [H100]}, gpu_capable=False)
     job = api.submit(gpu={})

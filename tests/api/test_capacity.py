@@ -4,7 +4,7 @@ import pytest
 from django.db import IntegrityError
 
 from broker.brokerage import cache
-from jobs.models import Allocation, Attempt
+from jobs.models import Allocation, Attempt, DeviceClaim
 from sites.models import Gpu
 from tests.support.api import pass_time
 from tests.support.hardware import A10, A100, H100, L40S, T4
@@ -125,7 +125,7 @@ class TestSharing:
         api.report("a", [T4])
         api.broker()
         assert api.place(gpu={"share_mib": 8000}) is None
-        assert list(Allocation.objects.values_list("share_mib", flat=True)) == [12_000]
+        assert list(DeviceClaim.objects.values_list("share_mib", flat=True)) == [12_000]
 
 
 class TestWhatIsNotOffered:
@@ -166,11 +166,12 @@ class TestWhatIsNotOffered:
 
 class TestTheDatabaseRefuses:
     def copy_of(self, placed, **changes):
-        attempt = Attempt.objects.get(pk=placed["attempt"])
-        attempt.pk, attempt._state.adding = None, True
-        vars(attempt).update(changes)
-        attempt.save()
-        return attempt
+        attempt, allocation = Attempt.objects.get(pk=placed["attempt"]), Allocation.objects.get()
+        for row in (attempt, allocation):
+            row.pk, row._state.adding = None, True
+            vars(row).update(changes, attempt_id=attempt.pk)
+            row.save()
+        return allocation
 
     def test_a_second_live_attempt(self, api):
         api.site(nodes={"a": [T4]})
@@ -182,9 +183,9 @@ class TestTheDatabaseRefuses:
     )
     def test_an_overbooked_gpu(self, api, first, second):
         api.site(nodes={"a": [T4]})
-        attempt = self.copy_of(api.place(gpu={"share_mib": first}), job_id=api.submit())
+        copy = self.copy_of(api.place(gpu={"share_mib": first}), job_id=api.submit())
         with pytest.raises(IntegrityError, match="overbooked"):
-            Allocation.objects.create(attempt=attempt, gpu=Gpu.objects.get(), share_mib=second)
+            DeviceClaim.objects.create(allocation=copy, gpu=Gpu.objects.get(), share_mib=second)
 
     @pytest.mark.parametrize("job", [{"cpus": 3}, {"memory_mib": 600}])
     def test_an_overbooked_node(self, api, job):

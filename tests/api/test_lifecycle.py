@@ -1,6 +1,6 @@
 import pytest
 
-from core import sql
+from core import heartbeats, sql
 from tests.support.api import pass_time
 from tests.support.hardware import T4
 
@@ -113,16 +113,42 @@ def test_it_is_withdrawn_sooner_if_its_node_falls_silent(api, handed_out, state)
     assert api.state(job) == state
 
 
-def test_an_outage_stops_the_clock_and_costs_no_attempt(api):
-    placed = started(api, max_attempts=1)
-    sql.run("UPDATE core_heartbeat SET seen_at = now() - interval '1 minute'")
-    lapse(api)
-    sql.run("UPDATE core_heartbeat SET seen_at = now() + '1 day', resumed_at = now()")
-    pass_time(LEASE_S - 10)
-    api.broker()
-    assert api.state(placed["job"]) == "running"
-    api.tell(placed, "stopped")
-    assert api.state(placed["job"]) == "pending"
+class TestOutages:
+    def outage(self, api, seconds):
+        """It ends as the web servers would end it."""
+        sql.run("UPDATE core_heartbeat SET seen_at = now() - %(gap)s * interval '1 s'", gap=seconds)
+        pass_time(seconds)
+        api.broker()
+        heartbeats.beat("web")
+        sql.run("UPDATE core_heartbeat SET seen_at = now() + '1 day'")
+
+    def test_a_long_one_stops_the_clock_and_costs_no_attempt(self, api):
+        placed = started(api, max_attempts=1)
+        self.outage(api, 5 * LEASE_S)
+        pass_time(LEASE_S - 10)
+        api.broker()
+        assert api.state(placed["job"]) == "running"
+        api.tell(placed, "stopped")
+        assert api.state(placed["job"]) == "pending"
+
+    def test_short_ones_extend_a_lease_by_their_length_only_and_excuse_nothing(self, api):
+        job = started(api, max_attempts=1)["job"]
+        for _ in range(3):
+            pass_time(30)
+            self.outage(api, 4)
+        pass_time(5)
+        api.broker()
+        assert api.state(job) == "running"
+        pass_time(6)
+        api.broker()
+        assert (api.state(job), attempt_states(api, job)) == ("failed", ["lost"])
+
+    def test_one_before_the_last_renewal_extends_nothing(self, api):
+        placed = started(api)
+        self.outage(api, 50)
+        api.tell(placed, "running")
+        lapse(api)
+        assert attempt_states(api, placed["job"])[0] == "lost"
 
 
 class TestCancelling:

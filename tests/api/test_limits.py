@@ -1,4 +1,4 @@
-"""Stated limits, poisonous jobs, and how many queries things may take."""
+"""Stated limits, and how many queries things may take."""
 
 import os
 import subprocess
@@ -10,8 +10,6 @@ from django.test import override_settings
 
 from broker import throttle
 from broker.brokerage.passes import run_pass
-from broker.engine.scheduler import Scheduler
-from jobs.models import Job
 from tests.support.hardware import T4
 from tests.support.samples import ROOT
 
@@ -47,25 +45,6 @@ def test_a_projects_waiting_jobs_are_limited(api):
 )
 def test_bodies_past_a_limit_are_refused(api, body, says):
     assert says in api.refusal("match", body)["message"]
-
-
-def test_a_poisonous_job_fails_and_stalls_nothing(api, monkeypatch):
-    api.site(nodes={"a": [T4]})
-    unreadable, fatal, sound = api.submit(gpu={}), api.submit(gpu={}), api.submit(gpu={})
-    Job.objects.filter(pk=unreadable).update(requirement="{")
-    choose = Scheduler.choose
-    monkeypatch.setattr(
-        Scheduler,
-        "choose",
-        lambda self, job, now: 1 / 0 if job.id == fatal else choose(self, job, now),
-    )
-    assert api.broker() == 1
-    assert dict(Job.objects.values_list("pk", "state")) == {
-        unreadable: "failed",
-        fatal: "failed",
-        sound: "assigned",
-    }
-    assert "ZeroDivisionError" in api.job(fatal)["outcome"]
 
 
 def test_production_settings_pass_djangos_checks():

@@ -33,12 +33,12 @@ def on_another_connection(action):
     ],
     ids=["cancelled", "another GPU", "node deleted", "site drained", "quota cut"],
 )
-def test_a_placement_whose_ground_moved_is_dropped(api, monkeypatch, meanwhile):
+def test_a_placement_that_is_overtaken_is_dropped(api, monkeypatch, meanwhile):
     api.site(nodes={"a": [H100]})
     job, plan = api.submit(gpu={"vram": "80GB"}), Scheduler.plan
 
     def plan_and_be_overtaken(*args):
-        if planned := plan(*args):
+        if (planned := plan(*args)).groups:
             on_another_connection(lambda: meanwhile(api, job)).result()
         return planned
 

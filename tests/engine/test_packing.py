@@ -22,7 +22,10 @@ def test_an_empty_node_is_still_found_when_its_twin_changes(change):
     if change == "remove":
         world.fleet.remove_node(first.id)
     else:
-        changed = {"drain": {"is_draining": True}, "shrink": {"gpus": first.gpus[:1]}}[change]
+        changed = {
+            "drain": {"closed_because": "node_draining"},
+            "shrink": {"gpus": first.gpus[:1]},
+        }[change]
         world.fleet.set_node(replace(first, **changed))
     assert [world.place(2) for _ in range(3)] == ["b", "c", None]
 

@@ -46,7 +46,9 @@ class World:
             del self._ends_at[job_id]
             self.scheduler.forget(job_id)
         while True:
-            for booking, choice, _ in self.scheduler.plan(self.now, 100):
+            plan = self.scheduler.plan(self.now, 100)
+            assert not plan.parked
+            for _, [(booking, choice)] in plan.groups:
                 job_id = booking.job_id
                 self.where[job_id], self.started_at[job_id] = choice.place.node_name, self.now
                 if self._lasts_s[job_id]:

@@ -1,10 +1,6 @@
 import os
-import shutil
-import signal
 import subprocess
-import tempfile
 from itertools import count
-from pathlib import Path
 
 import pytest
 
@@ -21,7 +17,7 @@ _H100 = Card("NVIDIA H100 80GB HBM3", 81559, "12.8", "570.86.15")
 class Site:
     """A site of its own in the running stack, with a machine that has a stand-in `nvidia-smi`."""
 
-    def __init__(self, live, directory):
+    def __init__(self, live, directory, processes):
         self.live, self.name, self.directory = live, f"site-{next(_numbers)}", directory
         self.client = Client(live.url, live.token)
         live.site(self.name)
@@ -31,7 +27,7 @@ class Site:
         self.shared.mkdir()
         self.shared.chmod(0o1777)
         self.describe(nvidia_xml(SimulatedNode(self.name, "n", _H100, 4), _H100))
-        self.processes = []
+        self.processes = processes
 
     def tool(self, name, script):
         (self.tools / "draft").write_text(f"#!/bin/sh\n{script}\n")
@@ -45,7 +41,7 @@ class Site:
             "nvidia-smi", f'cd {self.tools}; if [ "$1" = -L ]; then cat listing; else cat xml; fi'
         )
 
-    def start(self, role, *options, url=None, **env):
+    def start(self, role, *options, url=None, stderr=None, **env):
         env = {
             "PATH": f"{self.tools}:{os.defpath}",
             "GPUBROKER_URL": url or self.live.url,
@@ -59,7 +55,9 @@ class Site:
             "--trust-jobs",
             *options,
         ]
-        self.processes.append(subprocess.Popen(command, env=clean_environment(**env)))
+        self.processes.append(
+            subprocess.Popen(command, env=clean_environment(**env), stderr=stderr)
+        )
         return self.processes[-1]
 
     def agent(self, *options, containers=False, **env):
@@ -68,6 +66,17 @@ class Site:
         process = self.start("agent", *flags, *options, **env)
         eventually(self.nodes)
         return process
+
+    def second(self, role, *options, copied, **env):
+        """Another under the same name, as on a cloned machine. Returns how to wait for its end."""
+        directory = self.directory / "clone"
+        directory.mkdir()
+        for each in self.directory.glob("*") if copied else ():
+            if each not in (directory, self.shared, self.tools):
+                subprocess.run(["cp", "-a", each, directory], check=True)
+        options = (*options, f"--state-dir={directory}")
+        process = self.start(role, *options, stderr=subprocess.PIPE, **env)
+        return lambda: (process.communicate(timeout=60)[1].decode(), process.returncode)
 
     def nodes(self):
         return self.live.listed(f"sites/{self.name}/nodes")
@@ -99,14 +108,7 @@ class Site:
 
 
 @pytest.fixture
-def site(live):
-    directory = Path(tempfile.mkdtemp(prefix="gpubroker-node-", dir="/tmp"))
-    directory.chmod(0o755)
-    made = Site(live, directory)
-    yield made
-    for process in made.processes:
-        process.send_signal(signal.SIGCONT)
-        process.terminate()
-        process.wait(60)
-    made.client.close()
-    shutil.rmtree(directory)
+def site(live, node_directory):
+    made = Site(live, *node_directory)
+    with made.client:
+        yield made

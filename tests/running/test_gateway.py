@@ -143,6 +143,19 @@ def test_a_job_that_ends_while_the_gateway_is_away_is_reported(site, gateway):
     assert (site.client.wait(job, 60).state, site.log(job)) == ("succeeded", "begun\ndone\n")
 
 
+@pytest.mark.parametrize(("copied", "code"), [(False, 3), (True, 1)])
+def test_of_two_gateways_the_second_is_refused(site, gateway, slurm, copied, code):
+    gateway()
+    first, _ = site.run("true")
+    assert first.assignment.batch_id.isdecimal()
+    ending = site.second("gateway", copied=copied, SLURM_CONF=slurm.conf)
+    ids = [site.submit(f"echo $GPUBROKER_JOB_ID >>{site.shared}/ran") for _ in range(8)]
+    assert ending()[1] == code
+    assert {site.client.wait(job, 120).state for job in ids} == {"succeeded"}
+    assert sorted(map(int, (site.shared / "ran").read_text().split())) == ids
+    assert site.live.listed(f"sites/{site.name}/executors")[0]["clash"]
+
+
 def test_a_queued_job_can_be_cancelled(site, gateway, slurm):
     gateway("--partition=closed")
     job = site.submit("true")

@@ -110,13 +110,14 @@ class Calls:
 
 
 class InProcess(Calls):
-    def __init__(self, token):
-        self.token = token
+    def __init__(self, token, session=None):
+        self.token, self.session = token, session
 
     def request(self, method, path, body, headers):
         sent = {"Host": "localhost"} | (
             {"Authorization": f"Bearer {self.token}"} if self.token else {}
         )
+        sent |= {"Executor-Session": self.session} if self.session else {}
         return _client().generic(
             method, path, body or b"", "application/json", headers=sent | headers
         )
@@ -134,6 +135,11 @@ class InProcess(Calls):
         self.patch(f"sites/{site}", managers=[name])
         return manager
 
+    def enrol(self, node, site="uni", credential="c" * 32, instance="one", **more):
+        """The same token, with an executor's session."""
+        asked = {"node": node, "credential": credential, "instance": instance, "host": instance}
+        return InProcess(self.token, self.post(f"sites/{site}/session", asked | more)["session"])
+
     def as_site(self, site):
         return InProcess(self.post("tokens", {"site": site})["token"])
 
@@ -147,7 +153,7 @@ def fresh_broker():
     cache.discard()
     admin = User.objects.create_superuser("admin")
     Project.objects.create(name=DEFAULT_PROJECT).members.add(admin)
-    sql.run("INSERT INTO core_heartbeat VALUES ('web', now() + '1 day', now() - interval '1 year')")
+    sql.run("INSERT INTO core_heartbeat VALUES ('web', now() + '1 day')")
     return InProcess(tokens.issue(admin, BROKER)[1])
 
 
@@ -164,10 +170,6 @@ def pass_time(seconds):
     sql.run(
         """UPDATE sites_report SET body = jsonb_set(body::jsonb, '{observed_at}',
                to_jsonb((body::jsonb ->> 'observed_at')::timestamptz - %(by)s::interval))""",
-        by=f"{seconds} seconds",
-    )
-    sql.run(
-        "UPDATE core_heartbeat SET resumed_at = resumed_at - %(by)s::interval",
         by=f"{seconds} seconds",
     )
     cache.discard()

@@ -2,17 +2,20 @@
 
 _OVERBOOKING_AND_LEAKS = {
     "a whole GPU is shared": """
-        SELECT gpu_id FROM jobs_allocation GROUP BY gpu_id
+        SELECT gpu_id FROM jobs_deviceclaim GROUP BY gpu_id
         HAVING bool_or(share_mib IS NULL) AND count(*) > 1""",
-    "an ended attempt holds a GPU": """
-        SELECT a.id FROM jobs_attempt a JOIN jobs_allocation ON attempt_id = a.id
+    "an ended allocation holds a GPU": """
+        SELECT l.id FROM jobs_allocation l JOIN jobs_deviceclaim ON allocation_id = l.id
         WHERE ended_at IS NOT NULL""",
-    "a live attempt lacks its GPUs": """
-        SELECT id FROM jobs_attempt a WHERE ended_at IS NULL AND node_id IS NOT NULL
-        AND gpu_count <> (SELECT count(*) FROM jobs_allocation WHERE attempt_id = a.id)""",
+    "a live allocation lacks its GPUs": """
+        SELECT id FROM jobs_allocation l WHERE ended_at IS NULL AND node_id IS NOT NULL
+        AND gpu_count <> (SELECT count(*) FROM jobs_deviceclaim WHERE allocation_id = l.id)""",
+    "an attempt and its allocations disagree": """
+        SELECT a.id FROM jobs_attempt a LEFT JOIN jobs_allocation l ON attempt_id = a.id GROUP BY a.id
+        HAVING count(l.id) = 0 OR (a.ended_at IS NULL) <> bool_or(l.ended_at IS NULL)""",
     "a GPU's count of bookings is wrong": """
         SELECT id FROM sites_gpu g
-        WHERE bookings <> (SELECT count(*) FROM jobs_allocation WHERE gpu_id = g.id)""",
+        WHERE bookings <> (SELECT count(*) FROM jobs_deviceclaim WHERE gpu_id = g.id)""",
     "a job's state and its attempts disagree": """
         SELECT j.id FROM jobs_job j LEFT JOIN jobs_attempt a ON job_id = j.id AND ended_at IS NULL
         WHERE j.state <> 'cancelled' GROUP BY j.id

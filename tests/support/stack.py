@@ -13,7 +13,7 @@ import psutil
 
 from tests.support.api import Calls
 
-GPUBROKER = [sys.executable, "-m", "gpubroker"]
+GPUBROKER = [sys.executable, "-P", "-m", "gpubroker"]
 _OF_THE_TESTS = ("DATABASE_URL", "REDIS_URL", "GPUBROKER_SECRET_KEY", "DJANGO_SETTINGS_MODULE")
 
 

@@ -6,65 +6,43 @@ from datetime import UTC, datetime
 from typing import Literal
 
 import numpy as np
-from msgspec import Struct
 from msgspec.structs import replace
 
 from broker.engine.explain import wording
-from broker.engine.explain.reasons import Finding, Findings, Reason
+from broker.engine.explain.reasons import Finding, Findings
 from broker.engine.filter.backfill import standing_against
 from broker.engine.filter.checks import Rejections
-from broker.engine.filter.gate import refusals
+from broker.engine.filter.gate import open_sites, refusals
 from broker.engine.filter.search import Search, demands_of
 from broker.engine.order.position import ahead_of
 from broker.engine.place.forecast import start_time
 from broker.engine.scheduler import Scheduler
 from broker.engine.state.demand import Demand
 from broker.engine.state.facts import SiteFacts, WaitingJob
+from broker.engine.state.fleet import Fleet
 from broker.engine.state.places import Rows
+from gpubroker.protocol.explanations import Destination, Explanation, SiteVerdict, Verdict
 from jobs.requirements.predicate import Mismatch
-
-Verdict = Literal["fits", "busy", "never"]
 
 _MOST_FORECAST = 1000  # jobs ahead; beyond that an estimate would be a guess
 
 
-class SiteVerdict(Struct):
-    site: str
-    verdict: Verdict
-    reasons: list[Reason]
-
-
-class Destination(Struct):
-    site: str
-    node: str | None
-    gpus: list[str]
-    alternative: int | None
-
-
-class Explanation(Struct):
-    """`fits`: it could start now. `busy`: waiting will help. `never`: nothing known can run it."""
-
-    verdict: Verdict
-    summary: str
-    sites: list[SiteVerdict]
-    waiting_for: Literal["quota", "capacity", "hardware"] | None = None
-    destination: Destination | None = None
-    position: int | None = None
-    estimated_wait_s: int | None = None
-    estimated_start: datetime | None = None
-    held: Destination | None = None
-
-
 def explain(
-    scheduler: Scheduler, job: WaitingJob, now: float, site_ids: Collection[int] | None = None
+    scheduler: Scheduler,
+    job: WaitingJob,
+    now: float,
+    site_ids: Collection[int] | None = None,
+    *,
+    waits: bool = True,
 ) -> Explanation:
-    """With `site_ids`, as if those were the only sites."""
+    """With `site_ids`, as if those were the only sites. Only a job that `waits` has an outlook."""
     fleet = scheduler.fleet
     shown = [site for key, site in fleet.sites.items() if site_ids is None or key in site_ids]
     if site_ids is not None:
-        hidden = {site.facts.name for key, site in fleet.sites.items() if key not in site_ids}
-        excluded = (*job.requirement.exclude_sites, *sorted(hidden))
-        job = replace(job, requirement=replace(job.requirement, exclude_sites=excluded))
+        hidden = {f"#{key}": key for key in fleet.sites if key not in site_ids}  # no site's name
+        asked = job.requirement
+        excluded, ids = (*asked.exclude_sites, *hidden), (*asked.site_ids, *hidden.items())
+        job = replace(job, requirement=replace(asked, exclude_sites=excluded, site_ids=ids))
     against = standing_against(scheduler.holds.values(), job, now)
 
     findings, choices = Findings(fleet, now), []
@@ -88,7 +66,7 @@ def explain(
         if has_room[site.index]:
             sites.append(SiteVerdict(site.facts.name, "fits", []))
             continue
-        found = _at_site(site.facts, job, findings, bool(could_have[site.index]))
+        found = _at_site(fleet, site.facts, job, findings, bool(could_have[site.index]))
         reasons = [finding.as_reason(site.facts.name) for finding in found]
         sites.append(
             SiteVerdict(site.facts.name, "busy" if could_have[site.index] else "never", reasons)
@@ -99,15 +77,17 @@ def explain(
     explanation = Explanation(verdict, _summary(sites, main_causes), sites)
     if verdict == "fits":
         explanation.destination = _destination(scheduler, job, now)
-    elif verdict == "busy":
+    elif verdict == "busy" and waits:
         _add_outlook(explanation, scheduler, job, choices, now)
-    if verdict != "fits":
+    if verdict != "fits" and waits:
         explanation.waiting_for = _waiting_for(sites, verdict)
     return explanation
 
 
-def _at_site(site: SiteFacts, job: WaitingJob, findings: Findings, is_busy: bool) -> list[Finding]:
-    if codes := list(refusals(site, job.project_id, job.requirement)):
+def _at_site(
+    fleet: Fleet, site: SiteFacts, job: WaitingJob, findings: Findings, is_busy: bool
+) -> list[Finding]:
+    if codes := list(refusals(fleet, site, job.project_id, job.requirement)):
         return [Finding(Mismatch(code, "", "")) for code in codes]
     found = findings.at(site.id)
     if site.is_batch and is_busy:
@@ -166,7 +146,7 @@ def _add_outlook(
     start = None
     hold = scheduler.holds.get(job.id)
     site = fleet.sites.get(hold.site_id or 0) if hold else None
-    if hold and site and site.facts.name not in job.requirement.exclude_sites:
+    if hold and site and open_sites(fleet, job.project_id, job.requirement)[site.index]:
         node = fleet.nodes.get(hold.node_id or 0)
         explanation.held = Destination(site.facts.name, node.name if node else None, [], None)
         explanation.summary += f"; {node.name if node else site.facts.name} is held for it"

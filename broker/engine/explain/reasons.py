@@ -6,29 +6,15 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 import numpy as np
-from msgspec import Struct
 
 from broker.engine.explain import wording
 from broker.engine.filter.checks import Rejections
 from broker.engine.state.fleet import Fleet
 from broker.engine.state.places import Place, Rows
+from gpubroker.protocol.explanations import Reason
 from jobs.requirements.predicate import Mismatch
 
 _NODES_NAMED = 3
-
-
-class Reason(Struct, omit_defaults=True):
-    """`temporary` means that waiting will help. `nodes` names the first few of `node_count`."""
-
-    code: str
-    message: str
-    temporary: bool
-    wanted: str | None = None
-    found: str | None = None
-    gpus: int | None = None
-    node_count: int | None = None
-    nodes: list[str] = []
-    alternative: int | None = None
 
 
 @dataclass
@@ -90,6 +76,7 @@ class Findings:
                 table.has_outside_use[rows],
                 np.isinf(table.cpu_milli[rows]),
                 np.isinf(table.memory_mib[rows]),
+                table.closed_because[rows],
                 table.cpu_arch[rows],
                 table.kind[rows],
                 table.site[rows],
@@ -102,10 +89,10 @@ class Findings:
             yield in_order[start:end], int(total)
 
     def _dated(self, mismatch: Mismatch) -> Mismatch:
-        if mismatch.code != "silent":
+        if mismatch.since is None:
             return mismatch
-        age = wording.duration(self._now - float(mismatch.found))
-        return mismatch._replace(found=f"its last report is {age} old")
+        age = wording.duration(self._now - mismatch.since)
+        return mismatch._replace(found=f"its last report is {age} old", since=None)
 
 
 def _count(finding: Finding, examples: list[Place], rows: int, gpus: int) -> None:

@@ -1,8 +1,6 @@
 """Reasons in words. Each phrase follows a site or a node, as in "uni has too little VRAM"."""
 
-import re
-
-from jobs.requirements.predicate import UNKNOWN, Mismatch
+from jobs.requirements.predicate import Mismatch
 
 PHRASES = {
     "site_not_listed": "is not among the job's sites",
@@ -13,9 +11,10 @@ PHRASES = {
     "site_draining": "is draining",
     "site_offline": "is offline",
     "no_nodes": "has reported no node",
-    "no_monitoring": "has not reported its hardware, which is therefore unknown",
+    "no_monitoring": "has not reported any hardware, which is therefore unknown",
     "mixed_site": "has a batch system that could pick an unfit node",
     "silent": "has fallen silent",
+    "unlisted": "has GPUs that the summary does not list",
     "no_gpus": "has no GPU",
     "vendor": "has the wrong GPU vendor",
     "model": "has the wrong GPU model",
@@ -47,24 +46,30 @@ PHRASES = {
     "memory_busy": "has too little free memory",
     "held": "is being kept for a larger job that has waited long",
 }
+_UNKNOWN = {
+    "vendor": "GPU vendor",
+    "model": "GPU model",
+    "vram": "VRAM size",
+    "microarchitecture": "microarchitecture",
+    "compute_capability": "compute capability",
+    "cuda": "CUDA version",
+    "driver": "driver",
+    "cpu_arch": "CPU architecture",
+    "cpus": "CPU total",
+    "memory": "memory total",
+}
 _PLURALS = {"is": "are", "has": "have", "does": "do", "takes": "take"}
 
 
 def phrase(mismatch: Mismatch) -> str:
-    words = PHRASES[mismatch.code]
-    if mismatch.found.startswith(UNKNOWN):
-        amount = re.sub(r"too (few|little) (.*?)s?$", r"an unknown \2 total", words)
-        return amount.replace("the wrong", "an unknown")
-    if mismatch.code == "vram" and re.fullmatch(r">[^,]*|a share.*", mismatch.wanted):
-        return "has too little VRAM"
-    return words
+    if mismatch.nuance == "unknown":
+        return f"has an unknown {_UNKNOWN[mismatch.code]}"
+    return "has too little VRAM" if mismatch.nuance == "too_little" else PHRASES[mismatch.code]
 
 
 def about(count: int, subject: str, words: str) -> str:
     verb, _, rest = words.partition(" ")
-    if count != 1:
-        verb, rest = _PLURALS[verb], rest.replace(" its ", " their ")
-    return f"{subject} {verb} {rest}"
+    return f"{subject} {verb if count == 1 else _PLURALS[verb]} {rest}"
 
 
 def sentence(count: int, subject: str, mismatch: Mismatch) -> str:

@@ -1,7 +1,6 @@
 """Is there room now? Waiting can change each of these."""
 
 from collections.abc import Iterable, Iterator
-from math import inf
 
 from broker.engine.filter.checks import Check, cpus_text, gpus_text
 from broker.engine.state.demand import Demand
@@ -108,7 +107,7 @@ def _gpu_check(fleet: Fleet, demand: Demand) -> Check:
         unbooked = [gpu for gpu in place.gpus if place.vram_mib - load.booked_mib[gpu.id] >= mib]
         if len(unbooked) < count:
             yield Mismatch("gpus_busy", wanted, found)
-        elif place.suspect_from(load) < inf:
+        elif any(gpu.withheld_because for gpu in unbooked):
             yield Mismatch("gpu_vanished", wanted, f"{found}; new GPUs wait for its job to end")
         else:
             outside_mib = max(gpu.outside_mib for gpu in unbooked)

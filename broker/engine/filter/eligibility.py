@@ -12,7 +12,7 @@ from broker.engine.state.demand import Demand
 from broker.engine.state.facts import MICRO, NodeFacts
 from broker.engine.state.fleet import Fleet, SiteState
 from broker.engine.state.places import Mask, Place, Rows
-from jobs.requirements.predicate import UNKNOWN, Mismatch, mismatches
+from jobs.requirements.predicate import Mismatch, mismatches
 from jobs.requirements.requirement import ANY_GPU, GpuNeed
 
 
@@ -36,7 +36,7 @@ def _node_checks(fleet: Fleet, demand: Demand) -> Iterator[Check]:
     table = fleet.table
     yield _node_check(
         lambda rows: ~table.is_silent[rows],
-        lambda node: Mismatch("silent", "a recent report", f"{node.silent_since}"),
+        lambda node: Mismatch("silent", "a recent report", "", since=node.silent_since),
     )
     if demand.need:
         yield from _gpu_checks(fleet, demand.need)
@@ -48,39 +48,30 @@ def _host_checks(fleet: Fleet, demand: Demand) -> Iterator[Check]:
     if requirement.cpu_archs:
         yield _node_check(
             lambda rows: _has_cpu_arch(fleet, demand, rows),
-            lambda node: Mismatch(
-                "cpu_arch", " or ".join(requirement.cpu_archs), node.cpu_arch or UNKNOWN
-            ),
+            lambda node: Mismatch.of("cpu_arch", " or ".join(requirement.cpu_archs), node.cpu_arch),
         )
     if demand.cpu_milli:
         asked = bool(requirement.cpu_milli)  # a node that states no CPUs still takes the default
         yield _node_check(
             lambda rows: _has(table.cpu_milli[rows], demand.cpu_milli, must_be_known=asked),
-            lambda node: Mismatch(
+            lambda node: Mismatch.of(
                 "cpus",
                 cpus_text(demand.cpu_milli),
-                UNKNOWN if node.cpu_milli is None else cpus_text(node.cpu_milli),
+                None if node.cpu_milli is None else cpus_text(node.cpu_milli),
             ),
         )
     if demand.memory_mib:
         yield _node_check(
             lambda rows: _has(table.memory_mib[rows], demand.memory_mib, must_be_known=True),
-            lambda node: Mismatch(
+            lambda node: Mismatch.of(
                 "memory",
                 f"{demand.memory_mib} MiB",
-                UNKNOWN if node.memory_mib is None else f"{node.memory_mib} MiB",
+                None if node.memory_mib is None else f"{node.memory_mib} MiB",
             ),
         )
     yield _node_check(
-        lambda rows: ~table.is_quarantined[rows],
-        lambda node: Mismatch("quarantined", "", node.quarantine_reason),
-    )
-    yield _node_check(
-        lambda rows: ~table.is_draining[rows], lambda node: Mismatch("node_draining", "", "")
-    )
-    yield _node_check(
-        lambda rows: ~table.is_unavailable[rows],
-        lambda node: Mismatch("node_unavailable", "", node.unavailable),
+        lambda rows: table.closed_because[rows] == 0,
+        lambda node: Mismatch(node.closed_because, "", node.closed_detail),
     )
 
 
@@ -95,17 +86,18 @@ def _gpu_checks(fleet: Fleet, need: GpuNeed) -> Iterator[Check]:
 
     def out_of_service(place: Place) -> Iterator[Mismatch]:
         causes = {
-            "missing" if gpu.missing_since else "withdrawn" if gpu.withdrawn_reason else "unhealthy"
+            gpu.withheld_because
             for gpu in (place.node.gpus if place.node else ())
             if gpu.class_id in place.class_ids and gpu not in place.gpus
         }
         found = f"{len(place.gpus)} in service, the rest {' or '.join(sorted(causes))}"
         yield Mismatch("gpus_out_of_service", wanted, found)
 
-    site, kind = _summary(fleet)
-    some_class_fits = _sites_among(fleet, site[serving[kind]])
-    yield Check(lambda rows: some_class_fits[table.site[rows]], wrong_class)
+    # The requirement is judged against the classes that the summary view lists for each site.
     yield Check(lambda rows: serving[table.kind[rows]], wrong_class)
+    yield Check(
+        lambda rows: table.is_in_summary[rows], lambda place: [Mismatch("unlisted", "", "")]
+    )
     yield Check(
         lambda rows: table.gpus[rows] >= need.count,
         lambda place: [Mismatch("gpu_count", wanted, gpus_text(table.gpus[place.row] * MICRO))],
@@ -175,7 +167,7 @@ def _has(amounts: np.ndarray, wanted: int, *, must_be_known: bool) -> Mask:
 
 
 def _has_cpu_arch(fleet: Fleet, demand: Demand, rows: Rows) -> Mask:
-    fits = np.array([name in demand.requirement.cpu_archs for name in fleet.cpu_archs])
+    fits = np.array([name in demand.requirement.cpu_archs for name in fleet.table.codes])
     return fits[fleet.table.cpu_arch[rows]]
 
 
@@ -187,21 +179,6 @@ def _running_any(fleet: Fleet, runtimes: tuple[str, ...]) -> Mask:
             name in runtimes for name in (place.node.runtimes if place.node else at_site)
         )
     return runs
-
-
-def _summary(fleet: Fleet) -> tuple[Rows, Rows]:
-    """The summary view as two columns: site index and kind."""
-
-    def columns() -> tuple[Rows, Rows]:
-        pairs = [
-            (site.index, fleet.kinds.index((class_id,)))
-            for site in fleet.sites.values()
-            for class_id in site.summary
-        ]
-        sites, kinds = np.array(pairs, np.intp).reshape(-1, 2).T
-        return sites, kinds
-
-    return fleet.cached("summary", columns)
 
 
 def _sites_among(fleet: Fleet, site_indexes: Rows) -> Mask:

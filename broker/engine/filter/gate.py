@@ -11,10 +11,12 @@ from broker.engine.state.places import Mask
 from jobs.requirements.requirement import Requirement
 
 
-def refusals(site: SiteFacts, project_id: int, requirement: Requirement) -> Iterator[str]:
-    if requirement.sites and site.name not in requirement.sites:
+def refusals(
+    fleet: Fleet, site: SiteFacts, project_id: int, requirement: Requirement
+) -> Iterator[str]:
+    if requirement.sites and not _is_named(fleet, site, requirement.sites, requirement):
         yield "site_not_listed"
-    if site.name in requirement.exclude_sites:
+    if requirement.exclude_sites and _is_named(fleet, site, requirement.exclude_sites, requirement):
         yield "site_excluded"
     if requirement.gpus and not site.gpu_capable:
         yield "not_gpu_capable"
@@ -35,8 +37,17 @@ def open_sites(
         passes = np.zeros(len(fleet.site_cap), bool)
         for site in fleet.sites.values():
             facts = replace(site.facts, state="online") if were_all_online else site.facts
-            passes[site.index] = not any(refusals(facts, project_id, requirement))
+            passes[site.index] = not any(refusals(fleet, facts, project_id, requirement))
         return passes
 
-    asked = (project_id, bool(requirement.gpus), requirement.sites, requirement.exclude_sites)
-    return fleet.cached(("gate", asked, were_all_online), judge)
+    named = (requirement.sites, requirement.exclude_sites, requirement.site_ids)
+    return fleet.cached(("gate", project_id, bool(requirement.gpus), named, were_all_online), judge)
+
+
+def _is_named(fleet: Fleet, site: SiteFacts, names: tuple[str, ...], asked: Requirement) -> bool:
+    """A name means the site that had it at submission, for as long as that site exists."""
+    meant = fleet.cached(
+        ("named", names, asked.site_ids),
+        lambda: {name: key for name, key in asked.site_ids if name in names and key in fleet.sites},
+    )
+    return site.id in meant.values() or (site.name in names and site.name not in meant)

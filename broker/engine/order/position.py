@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cache
 from itertools import islice
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -72,8 +72,8 @@ def _rivals(fleet: Fleet, queue: Queue, job: WaitingJob, rows: Rows) -> Iterator
         return room
 
     @cache
-    def is_admitted(project_id: int, only: tuple[str, ...], never: tuple[str, ...]) -> bool:
-        gated = replace(job.requirement, sites=only, exclude_sites=never)
+    def is_admitted(project_id: int, only: Any, never: Any, ids: Any) -> bool:
+        gated = replace(job.requirement, sites=only, exclude_sites=never, site_ids=ids)
         return bool(open_sites(fleet, project_id, gated)[sites].any())
 
     def fits(need: GpuNeed, project_id: int) -> bool:
@@ -88,7 +88,7 @@ def _rivals(fleet: Fleet, queue: Queue, job: WaitingJob, rows: Rows) -> Iterator
             continue
         if other.project_id == job.project_id and rank(other) >= rank(job):
             continue
-        if is_admitted(other.project_id, asks.sites, asks.exclude_sites) and (
+        if is_admitted(other.project_id, asks.sites, asks.exclude_sites, asks.site_ids) and (
             not asks.gpus or any(fits(need, other.project_id) for need in asks.gpus)
         ):
             yield job_class

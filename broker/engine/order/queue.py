@@ -25,7 +25,7 @@ class JobClass:
 
 
 class Queue:
-    """A job_class that found no room sleeps, so a backlog that cannot move costs nothing."""
+    """A job class that found no room sleeps, so a backlog that cannot move costs nothing."""
 
     def __init__(self) -> None:
         self.jobs: dict[int, WaitingJob] = {}
@@ -69,7 +69,7 @@ class Queue:
         self.awake |= job_classes
 
     def in_order(self, share_of: Callable[[int], float]) -> Iterator[JobClass]:
-        """The job_class whose turn it is. The caller takes its first job or puts it to sleep."""
+        """The job class whose turn it is. The caller takes its first job or puts it to sleep."""
         classes_of = defaultdict[int, list[tuple[Rank, JobClass]]](list)
         for job_class in self.awake:
             classes_of[job_class.first.project_id].append((rank(job_class.first), job_class))

@@ -5,8 +5,7 @@ who gets it, so a run of large jobs cannot starve the small ones in turn.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from itertools import islice
+from collections.abc import Callable, Iterator, Mapping
 from math import inf
 
 import numpy as np
@@ -28,17 +27,28 @@ _SHAPES_LOOKED_AT = 64
 
 
 def review(
-    fleet: Fleet, queue: Queue, current: Mapping[int, Hold], overdue_since: float
+    fleet: Fleet,
+    queue: Queue,
+    current: Mapping[int, Hold],
+    overdue_since: float,
+    on_fault: Callable[[WaitingJob, Exception], None],
 ) -> dict[int, Hold]:
     """The holds that should stand now, by job."""
-    granted = _Granted(fleet)
-    for job in islice(_claimants(fleet, queue, current, overdue_since), _SHAPES_LOOKED_AT):
-        granted.consider(job, current.get(job.id))
+    granted, shapes_left = _Granted(fleet), _SHAPES_LOOKED_AT
+    for job in _claimants(queue, current, overdue_since):
+        try:
+            if any(len(search.rows) for search in searches_for(fleet, job)):
+                shapes_left -= 1
+                granted.consider(job, current.get(job.id))
+        except Exception as error:
+            on_fault(job, error)
+        if not shapes_left:
+            break
     return granted.holds
 
 
 def _claimants(
-    fleet: Fleet, queue: Queue, current: Mapping[int, Hold], overdue_since: float
+    queue: Queue, current: Mapping[int, Hold], overdue_since: float
 ) -> Iterator[WaitingJob]:
     """One job of each shape: those that hold room already, then each project's in turn."""
     holders = [queue.jobs[job_id] for job_id in current if job_id in queue.jobs]
@@ -56,8 +66,7 @@ def _claimants(
     for job in [*holders, *sorted(overdue, key=turn)]:
         if (shape := (job.project_id, job.requirement)) not in seen:
             seen.add(shape)
-            if any(len(search.rows) for search in searches_for(fleet, job)):
-                yield job
+            yield job
 
 
 class _Granted:

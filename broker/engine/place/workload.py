@@ -1,4 +1,4 @@
-"""The mix of recent requests, and what it says that leftover capacity is worth."""
+"""The workload profile: what recent jobs asked for, and so what leftover capacity would cost."""
 
 import heapq
 from collections import Counter, defaultdict, deque
@@ -37,7 +37,7 @@ class Curve:
 
 @dataclass(frozen=True)
 class FragmentationCost:
-    """Each is in GPUs that a request drawn from the mix could not use."""
+    """Each is in GPUs that a request drawn from the profile could not use."""
 
     starved_of_cpu: Curve
     starved_of_memory: Curve
@@ -66,7 +66,7 @@ class WorkloadProfile:
                 del self._counts[oldest]
 
     def costs(self, fleet: Fleet) -> FragmentationCost:
-        """Worked out afresh every so often, since both the mix and the free capacity drift."""
+        """Worked out afresh every so often, since both the workload and the free capacity drift."""
         self._events_since += 1
         due = self._events_since > min(len(self._recent) // 3, max(200, len(self._counts)))
         if self._costs is None or due or len(self._costs.price) < len(fleet.kinds):

@@ -25,6 +25,7 @@ class SiteFacts(Struct, frozen=True):
     has_apptainer: bool = False
     max_gpus: int | None = None
     max_cpu_jobs: int = 100
+    is_attended: bool = False  # a gateway or an agent has synced
     ttl_s: int = 600
     lease_s: int = 2400
     project_ids: frozenset[int] = frozenset()  # none means all
@@ -34,11 +35,13 @@ class GpuFacts(Struct, frozen=True, gc=False):
     id: int
     device_id: str
     class_id: int
-    healthy: bool = True
-    withdrawn_reason: str = ""
+    withheld_because: str = ""  # as `sites.models.GpuStatus` has it
     outside_mib: int = 0
-    appeared_at: float = 0
-    missing_since: float | None = None
+
+    @property
+    def is_usable(self) -> bool:
+        """Now, or as soon as a job ends."""
+        return self.withheld_because in ("", "suspect")
 
 
 class NodeFacts(Struct, frozen=True):
@@ -51,10 +54,10 @@ class NodeFacts(Struct, frozen=True):
     memory_mib: int | None = None
     cpu_arch: str = ""
     runtimes: tuple[str, ...] = ()
-    is_draining: bool = False
     is_failing: bool = False  # the last job sent here could not start
-    quarantine_reason: str = ""
-    unavailable: str = ""
+    is_attended: bool = False  # something syncs for it, and so will run its jobs
+    closed_because: str = ""  # as `sites.models.NodeStatus` has it
+    closed_detail: str = ""
     silent_since: float | None = None  # the time of its last report, once that is too old
 
 
@@ -78,7 +81,7 @@ class WaitingJob(Struct, frozen=True, gc=False):
 
 
 class Booking(Struct, frozen=True, gc=False):
-    """What a live attempt holds."""
+    """What a live allocation holds."""
 
     job_id: int
     project_id: int
@@ -91,6 +94,7 @@ class Booking(Struct, frozen=True, gc=False):
     cpu_milli: int
     memory_mib: int
     ends_by: float | None  # by its wall time limit
+    rank: int = 0
 
     @property
     def end(self) -> float:

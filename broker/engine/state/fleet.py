@@ -1,7 +1,7 @@
 """The sites, nodes and bookings as they stand. It keeps the table in step with them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf
 from typing import Any, TypeVar
@@ -39,7 +39,7 @@ class SiteState:
 
 @dataclass(slots=True)
 class QueueingHints:
-    """Where there may be room that was not there at the last look."""
+    """Where there may be new room. Only the job classes that could use it are woken."""
 
     kinds: set[int] = field(default_factory=set)
     project_ids: set[int] = field(default_factory=set)
@@ -57,8 +57,7 @@ class Fleet:
         self.nodes: dict[int, NodeFacts] = {}
         self.places_on: dict[int, list[Place]] = {}
         self.loads = defaultdict[int, Load](Load)
-        self.bookings: dict[int, Booking] = {}
-        self.cpu_archs: dict[str, int] = {"": 0}
+        self.bookings: dict[int, Sequence[Booking]] = {}  # by job
         self.hints = QueueingHints()
         # By site index.
         self.site_cap: Numbers = np.zeros(0)
@@ -77,6 +76,10 @@ class Fleet:
 
     def has_cached(self, key: Hashable) -> bool:
         return key in self._cache
+
+    @property
+    def is_attended_anywhere(self) -> bool:
+        return self.cached("attended", lambda: bool(self.table.is_attended.any()))
 
     def set_project(self, project: ProjectFacts) -> None:
         self.ledger.projects[project.id] = project
@@ -99,6 +102,9 @@ class Fleet:
         if summary != site.summary:
             self._hint(summary.keys() - site.summary.keys())
             site.summary = summary
+            rows = np.flatnonzero(self.table.site == site.index)
+            listed = [self.kinds.index((class_id,)) for class_id in summary]
+            self.table.is_in_summary[rows] = np.isin(self.table.kind[rows], listed)
             self._lay_out_site(site)
 
     def remove_site(self, site_id: int) -> None:
@@ -114,10 +120,10 @@ class Fleet:
         self.remove_node(node.id)
         self.nodes[node.id] = node
         site = self.sites[node.site_id]
-        cpu_arch = self.cpu_archs.setdefault(node.cpu_arch, len(self.cpu_archs))
         self.places_on[node.id] = places = list(self._places(node))
         for place in places:
-            self.table.add(place, site.index, self.kinds.index(place.class_ids), cpu_arch)
+            self.table.add(place, site.index, self.kinds.index(place.class_ids))
+            self.table.is_in_summary[place.row] = any(c in site.summary for c in place.class_ids)
         self.hints.anywhere |= site.facts.is_batch
         self._show_load(node.id, hint=True)
         self._cache.clear()
@@ -129,31 +135,34 @@ class Fleet:
                 self.table.remove(place)
                 self._hint(place.class_ids)
             self.hints.anywhere |= self.sites[node.site_id].facts.is_batch
+            self._show_load(node_id, hint=False)
             self._cache.clear()
 
-    def book(self, booking: Booking) -> None:
-        self.bookings[booking.job_id] = booking
-        self.ledger.add(booking)
-        if booking.node_id is not None:
-            self.loads[booking.node_id].add(booking)
-            self._show_load(booking.node_id, hint=False)
-        self._show_site_room(self.sites[booking.site_id])
+    def book(self, bookings: Sequence[Booking]) -> None:
+        """All that one job's attempt holds."""
+        for booking in bookings:
+            self.bookings[booking.job_id] = bookings
+            self.ledger.add(booking)
+            if booking.node_id is not None:
+                self.loads[booking.node_id].add(booking)
+                self._show_load(booking.node_id, hint=False)
+            self._show_site_room(self.sites[booking.site_id])
 
-    def release(self, job_id: int, *, hint: bool = True) -> Booking | None:
-        if (booking := self.bookings.pop(job_id, None)) is None:
-            return None
-        self.ledger.remove(booking)
-        if booking.node_id is not None:
-            self.loads[booking.node_id].remove(booking)
-            self._show_load(booking.node_id, hint)
-        site = self.sites[booking.site_id]
-        self._show_site_room(site)
-        if hint and site.gpu_cap < inf:
-            self._hint(site.summary)
-            self.hints.anywhere |= site.facts.is_batch
-        if hint and self.ledger.has_quota(booking.project_id):
-            self.hints.project_ids.add(booking.project_id)
-        return booking
+    def release(self, job_id: int, *, hint: bool = True) -> Sequence[Booking]:
+        """With `hint`, the job classes that could use the room are woken."""
+        for booking in (bookings := self.bookings.pop(job_id, ())):
+            self.ledger.remove(booking)
+            if booking.node_id is not None:
+                self.loads[booking.node_id].remove(booking)
+                self._show_load(booking.node_id, hint)
+            site = self.sites[booking.site_id]
+            self._show_site_room(site)
+            if hint and site.gpu_cap < inf:
+                self._hint(site.summary)
+                self.hints.anywhere |= site.facts.is_batch
+            if hint and self.ledger.has_quota(booking.project_id):
+                self.hints.project_ids.add(booking.project_id)
+        return bookings
 
     def set_held_nodes(self, node_ids: set[int]) -> None:
         """A held node cannot speak for others that are like it."""
@@ -179,21 +188,14 @@ class Fleet:
         self.hints.kinds.update(self.kinds.index((class_id,)) for class_id in class_ids)
 
     def _places(self, node: NodeFacts) -> Iterable[Place]:
-        missing = tuple((gpu.id, gpu.missing_since) for gpu in node.gpus if gpu.missing_since)
-        works = {
-            gpu.id: gpu.healthy and not (gpu.withdrawn_reason or gpu.missing_since)
-            for gpu in node.gpus
-        }
-        cards = tuple((gpu.class_id, works[gpu.id], gpu.outside_mib) for gpu in node.gpus)
+        cards = tuple((gpu.class_id, gpu.withheld_because, gpu.outside_mib) for gpu in node.gpus)
         node_class = msgspec.json.encode([replace(node, id=0, name="", gpus=()), cards])
         if not node.gpus:
             yield Place(node.site_id, node, (), node_class=node_class)
         for class_id in dict.fromkeys(gpu.class_id for gpu in node.gpus):
-            gpus = tuple(gpu for gpu in node.gpus if gpu.class_id == class_id and works[gpu.id])
+            gpus = tuple(gpu for gpu in node.gpus if gpu.class_id == class_id and gpu.is_usable)
             vram_mib = self.kinds.classes[class_id].vram_mib or 1
-            yield Place(
-                node.site_id, node, (class_id,), gpus, vram_mib, missing, (node_class, class_id)
-            )
+            yield Place(node.site_id, node, (class_id,), gpus, vram_mib, (node_class, class_id))
 
     def _lay_out_site(self, site: SiteState) -> None:
         if site.batch_place:
@@ -201,7 +203,8 @@ class Fleet:
             site.batch_place = None
         if site.facts.is_batch:
             site.batch_place = place = Place(site.facts.id, None, tuple(sorted(site.summary)))
-            self.table.add(place, site.index, self.kinds.index(place.class_ids), 0)
+            self.table.add(place, site.index, self.kinds.index(place.class_ids))
+            self.table.is_attended[place.row] = site.facts.is_attended
             self.hints.anywhere = True
         self.site_cap[site.index] = site.gpu_cap * MICRO
         self._show_site_room(site)
@@ -215,6 +218,8 @@ class Fleet:
     def _show_load(self, node_id: int, hint: bool) -> None:
         places = self.places_on.get(node_id, [])
         load = self.loads[node_id]
+        if not (places or load.bookings):
+            del self.loads[node_id]  # the node has gone
         self.table.show_load(places, load)
         for place in places:
             self._node_classes.note(

@@ -17,7 +17,9 @@ HALF_LIFE_S = 86_400
 
 @dataclass(slots=True)
 class Balance:
-    bookings: dict[int, Booking] = field(default_factory=dict)
+    """What one site or one project has in use."""
+
+    bookings: dict[tuple[int, int], Booking] = field(default_factory=dict)  # by job and rank
     micro_gpus: int = 0
     micro_gpus_by_classes: defaultdict[tuple[int, ...], int] = field(
         default_factory=lambda: defaultdict(int)
@@ -37,11 +39,11 @@ class Balance:
         )
 
     def add(self, booking: Booking) -> None:
-        self.bookings[booking.job_id] = booking
+        self.bookings[booking.job_id, booking.rank] = booking
         self._count(booking, +1)
 
     def remove(self, booking: Booking) -> None:
-        del self.bookings[booking.job_id]
+        del self.bookings[booking.job_id, booking.rank]
         self._count(booking, -1)
 
     def _count(self, booking: Booking, sign: int) -> None:

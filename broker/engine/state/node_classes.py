@@ -1,4 +1,7 @@
-"""Which rows are worth trying. Of empty nodes that are alike in every way, one speaks for all."""
+"""Node classes: nodes that no job could tell apart while they are empty.
+
+Only one empty node of each class is worth trying, which keeps a large idle fleet cheap to search.
+"""
 
 from collections import defaultdict
 from collections.abc import Hashable

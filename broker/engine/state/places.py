@@ -53,7 +53,6 @@ class Place:
     class_ids: tuple[int, ...]
     gpus: tuple[GpuFacts, ...] = ()  # those in service
     vram_mib: int = 1  # an unknown size is one indivisible unit
-    missing: tuple[tuple[int, float], ...] = ()  # the node's vanished GPUs, and since when
     node_class: Hashable = None  # equal for places that no job could tell apart when empty
     row: int = -1
 
@@ -76,22 +75,14 @@ class Place:
 
     def rooms(self, load: Load) -> list[int]:
         """The free MiB of each GPU."""
-        booked, vram_mib, suspect_from = load.booked_mib, self.vram_mib, self.suspect_from(load)
+        booked, vram_mib = load.booked_mib, self.vram_mib
         return [
             room
             if (room := vram_mib - gpu.outside_mib - booked[gpu.id]) > 0
-            and gpu.appeared_at < suspect_from
+            and not gpu.withheld_because
             else 0
             for gpu in self.gpus
         ]
-
-    def suspect_from(self, load: Load) -> float:
-        """A GPU that appeared after a booked one vanished may be that same card, renamed."""
-        if not self.missing:
-            return inf
-        return min(
-            (since for gpu_id, since in self.missing if load.booked_mib.get(gpu_id)), default=inf
-        )
 
 
 class Table:
@@ -99,6 +90,7 @@ class Table:
 
     def __init__(self) -> None:
         self.places: dict[int, Place] = {}
+        self.codes: dict[str, int] = {"": 0}
         self._spare_rows: list[int] = []
 
         # These change only with reports and settings.
@@ -107,11 +99,11 @@ class Table:
         self.site: Rows = np.zeros(0, np.intp)
         self.kind: Rows = np.zeros(0, np.intp)
         self.cpu_arch: Rows = np.zeros(0, np.intp)
+        self.is_in_summary: Mask = np.zeros(0, bool)
+        self.is_attended: Mask = np.zeros(0, bool)
         self.is_silent: Mask = np.zeros(0, bool)
-        self.is_draining: Mask = np.zeros(0, bool)
         self.is_failing: Mask = np.zeros(0, bool)
-        self.is_quarantined: Mask = np.zeros(0, bool)
-        self.is_unavailable: Mask = np.zeros(0, bool)
+        self.closed_because: Rows = np.zeros(0, np.intp)  # a code, and 0 for a node that is open
         self.gpus_known: Mask = np.zeros(0, bool)
         self.gpus: Numbers = np.zeros(0)
         self.gpus_in_service: Numbers = np.zeros(0)
@@ -133,25 +125,29 @@ class Table:
         self.first_end: Numbers = np.zeros(0)
         self.last_end: Numbers = np.zeros(0)
 
-    def add(self, place: Place, site: int, kind: int, cpu_arch: int) -> None:
+    def code(self, word: str) -> int:
+        """A number that stands for the word in a column."""
+        return self.codes.setdefault(word, len(self.codes))
+
+    def add(self, place: Place, site: int, kind: int) -> None:
         if not self._spare_rows:
             self._grow()
         if (missing := len(place.gpus) - len(self.room_mib)) > 0:
             self.room_mib = np.pad(self.room_mib, ((0, missing), (0, 0)))
         place.row = row = self._spare_rows.pop()
         self.places[row] = place
-        self.site[row], self.kind[row], self.cpu_arch[row] = site, kind, cpu_arch
+        self.site[row], self.kind[row] = site, kind
         self.vram_mib[row] = place.vram_mib
         self.room_mib[:, row] = 0
         if (node := place.node) is None:
             self.is_batch[row] = True
             return
         self.is_node[row] = True
-        self.is_silent[row] = node.silent_since is not None
-        self.is_draining[row] = node.is_draining
+        self.is_attended[row] = node.is_attended
+        self.is_silent[row] = node.closed_because == "silent"
         self.is_failing[row] = node.is_failing
-        self.is_quarantined[row] = bool(node.quarantine_reason)
-        self.is_unavailable[row] = bool(node.unavailable)
+        self.closed_because[row] = self.code(node.closed_because)
+        self.cpu_arch[row] = self.code(node.cpu_arch)
         self.gpus_known[row] = node.gpus_known
         self.gpus[row] = sum(gpu.class_id in place.class_ids for gpu in node.gpus)
         self.gpus_in_service[row] = len(place.gpus)
@@ -163,6 +159,7 @@ class Table:
         del self.places[place.row]
         self.is_node[place.row] = self.is_batch[place.row] = False
         self.has_outside_use[place.row] = self.is_failing[place.row] = False
+        self.is_attended[place.row] = False
         self.worth_trying[place.row] = self.worth_trying_for_gpus[place.row] = False
         self.free_gpus[place.row] = 0
         self._spare_rows.append(place.row)

@@ -9,12 +9,14 @@ import threading
 import time
 from contextlib import suppress
 
+import msgspec
 import psutil
 
+from gpubroker.errors import CannotStart
 from gpubroker.executor import accounts, containers, environment, log_ring, shim
 from gpubroker.executor.containers import Launch
+from gpubroker.executor.drivers import Status
 from gpubroker.executor.hardware import Hardware
-from gpubroker.executor.orders import CannotStart, Status
 from gpubroker.executor.privileges import Account
 from gpubroker.executor.state_dir import Folder
 from gpubroker.protocol.images import runtimes_for
@@ -35,7 +37,7 @@ class NodeDriver:
             threading.Thread(target=inherited.wait, daemon=True).start()
 
     def launch(self, folder: Folder, account: Account | None) -> None:
-        launch, job = self._launch_of(folder, account), folder.order.job
+        launch, job = self._launch_of(folder, account), folder.job
         shim.write(
             f"{folder.control / shim.LAUNCH}",
             vars(launch)
@@ -47,9 +49,9 @@ class NodeDriver:
             },
         )
         # The shim inherits the lock, which therefore shows whether it lives.
-        with (folder.control / "keeper.out").open("ab") as out:
+        with (folder.control / shim.OUTPUT).open("ab") as out:
             fcntl.flock(out, fcntl.LOCK_EX)
-            self._shims[folder.order.attempt] = subprocess.Popen(
+            self._shims[folder.attempt] = subprocess.Popen(
                 [sys.executable, "-P", "-m", shim.__name__],
                 cwd=folder.control,
                 env={
@@ -67,14 +69,16 @@ class NodeDriver:
     def status(self, folder: Folder) -> Status:
         if self._shim_lives(folder):
             return Status("running" if (folder.control / shim.STARTED).exists() else "queued")
-        if process := self._shims.pop(folder.order.attempt, None):
+        if process := self._shims.pop(folder.attempt, None):
             process.wait()
-        if result := shim.read(f"{folder.control / shim.RESULT}"):
-            return Status(*result)
+        if (folder.control / shim.RESULT).exists():
+            with suppress(msgspec.DecodeError, OSError):
+                return msgspec.json.decode((folder.control / shim.RESULT).read_bytes(), type=Status)
+            folder.unreadable.add(shim.RESULT)
         logger.warning(
             "attempt %s lost its shim: %s",
-            folder.order.attempt,
-            (folder.control / "keeper.out").read_text(errors="replace")[-500:],
+            folder.attempt,
+            (folder.control / shim.OUTPUT).read_text(errors="replace")[-500:],
         )
         _kill_orphans(folder)
         return Status("stopped", None, "the node restarted, or the job's shim was killed")
@@ -91,7 +95,7 @@ class NodeDriver:
         return log_ring.read_log(f"{folder.control}", offset)
 
     def _shim_lives(self, folder: Folder) -> bool:
-        with (folder.control / "keeper.out").open("ab") as out:
+        with (folder.control / shim.OUTPUT).open("ab") as out:
             try:
                 fcntl.flock(out, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -99,12 +103,12 @@ class NodeDriver:
         return False
 
     def _launch_of(self, folder: Folder, account: Account | None) -> Launch:
-        order, job = folder.order, folder.order.job
-        gpus = self._hardware.chosen(order.gpus)
+        assignment, job = folder.assignment, folder.job
+        gpus = self._hardware.chosen(assignment.gpus)
         variables = environment.job_variables(folder) | gpus.variables
-        if order.share_mib and gpus.vram_mib:
+        if assignment.share_mib and gpus.vram_mib:
             variables |= environment.share_variables(
-                order.share_mib, order.gpu_count, gpus.vram_mib
+                assignment.share_mib, assignment.gpu_count, gpus.vram_mib
             )
         host = environment.host_defaults(folder, account)
         if job.image is None:

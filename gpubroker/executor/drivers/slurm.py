@@ -19,11 +19,12 @@ from pathlib import Path
 import psij
 from psij.executors.batch.slurm import SlurmExecutorConfig
 
+from gpubroker.errors import CannotStart
 from gpubroker.executor import containers, environment, log_ring
 from gpubroker.executor.accounts import name_of
-from gpubroker.executor.orders import CannotStart, Status
+from gpubroker.executor.drivers import Status
 from gpubroker.executor.privileges import Account
-from gpubroker.executor.state_dir import Folder
+from gpubroker.executor.state_dir import Folder, text_of
 from gpubroker.private_files import write_private
 from gpubroker.protocol.log_limits import CHUNK_BYTES
 
@@ -98,7 +99,7 @@ class SlurmDriver:
                     self._slurm.submit(job)
             except psij.SubmitException as error:
                 if not _PASSING_TROUBLE.search(f"{error}"):
-                    _claim(folder)
+                    _claim(folder.control)
                     raise CannotStart(f"{error}") from None
                 logger.warning("%s; trying again", f"{error}".strip())
                 time.sleep(_RETRY_AFTER_S)
@@ -110,12 +111,13 @@ class SlurmDriver:
         return (folder.control / "run.sh").exists()
 
     def status(self, folder: Folder) -> Status:
-        control = folder.control
-        if ended := _ended(folder):
-            return ended
-        native_id = _text(control / "claim/id") or _text(control / "submitted")
+        native_id = text_of(folder.control / "claim/id") or text_of(folder.control / "submitted")
+        status = _ended(folder) or self._follow(folder.control, native_id)
+        return status._replace(batch_id=native_id or None)
+
+    def _follow(self, control: Path, native_id: str) -> Status:
         if ((control / "stop").exists() and not (control / "cancelled").exists()) or not native_id:
-            never_ran = _claim(folder)
+            never_ran = _claim(control)
             if native_id and self._cancel(native_id):
                 (control / "cancelled").touch()
             if never_ran:
@@ -138,16 +140,16 @@ class SlurmDriver:
         return log_ring.read_log(f"{folder.control}", offset)
 
     def _script(self, folder: Folder, account: Account | None) -> str:
-        order, job = folder.order, folder.order.job
+        assignment, job = folder.assignment, folder.job
         command, variables = job.command, environment.job_variables(folder)
-        if not order.gpu_count:
+        if not assignment.gpu_count:
             variables |= dict.fromkeys(environment.GPU_VARIABLES, "")
         if job.image and account and not name_of(account.uid):
             raise CannotStart(
                 f"Apptainer needs a named account; give {job.project} one with --run-as"
             )
         if job.image:
-            vendor = self._vendor if order.gpu_count else None
+            vendor = self._vendor if assignment.gpu_count else None
             command, variables = containers.apptainer(folder, variables, vendor)
         variables = environment.host_defaults(folder, account) | variables
         return _SCRIPT.format(
@@ -163,13 +165,13 @@ class SlurmDriver:
 
     def _spec(self, folder: Folder, script: Path) -> psij.JobSpec:
         """Only numbers and our own paths go into PSI/J's script."""
-        order, job = folder.order, folder.order.job
+        assignment, job = folder.assignment, folder.job
         attributes = psij.JobAttributes(queue_name=self._partition, account=self._account)
         # None takes the partition's limit, where PSI/J's default would be ten minutes.
         attributes.duration = job.walltime_s and timedelta(seconds=job.walltime_s)  # type: ignore[assignment]
         attributes.set_custom_attribute("slurm.job-name", f"gpubroker-{job.id}")
-        if order.gpu_count:
-            attributes.set_custom_attribute("slurm.gres", f"gpu:{order.gpu_count}")
+        if assignment.gpu_count:
+            attributes.set_custom_attribute("slurm.gres", f"gpu:{assignment.gpu_count}")
         resources = psij.ResourceSpecV1(
             node_count=1,
             cpu_cores_per_process=math.ceil(job.cpus) if job.cpus else None,
@@ -223,16 +225,16 @@ def _setpriv(account: Account) -> list[str]:
     return ["setpriv", f"--reuid={account.uid}", f"--regid={account.gid}", groups]
 
 
-def _claim(folder: Folder) -> bool:
+def _claim(control: Path) -> bool:
     """Whether the job has not started, and now never will."""
     with suppress(FileExistsError):
-        (folder.control / "claim").mkdir()
-        (folder.control / "claim/given-up").touch()
-    return (folder.control / "claim/given-up").exists()
+        (control / "claim").mkdir()
+        (control / "claim/given-up").touch()
+    return (control / "claim/given-up").exists()
 
 
 def _ended(folder: Folder) -> Status | None:
-    control, result = folder.control, _text(folder.control / "result")
+    control, result = folder.control, text_of(folder.control / "result")
     if result.isdecimal():
         return Status("failed" if int(result) else "succeeded", int(result))
     if result == "unstarted":
@@ -242,7 +244,7 @@ def _ended(folder: Folder) -> Status | None:
         return None
     ran_s = _age_s(control / "started") - _age_s(control / "signalled")
     # Slurm's clock starts a little before our script does.
-    if ran_s + 5 >= (folder.order.job.walltime_s or math.inf):
+    if ran_s + 5 >= (folder.job.walltime_s or math.inf):
         return Status("timed_out")
     return Status("stopped", None, "Slurm ended it")
 
@@ -252,9 +254,3 @@ def _age_s(path: Path) -> float:
     with suppress(FileNotFoundError):
         return time.time() - path.stat().st_mtime
     return 0
-
-
-def _text(path: Path) -> str:
-    with suppress(FileNotFoundError):
-        return path.read_text().strip()
-    return ""

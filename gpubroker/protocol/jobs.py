@@ -1,0 +1,112 @@
+"""Jobs as the API shows them."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+
+State = Literal["pending", "assigned", "running", "succeeded", "failed", "cancelled"]
+
+
+class JobSpec(Struct, frozen=True, omit_defaults=True):
+    """What a job asks for. Its limits are checked once, at submission, and are not stated here."""
+
+    command: list[str] = []
+    name: str = ""
+    project: str | None = None
+    priority: int = 0
+    env: dict[str, str] = {}
+    image: str | None = None
+    workdir: str | None = None
+    upload: str | None = None
+    outputs: list[str] = []
+    cpus: float | None = None
+    memory_mib: int | None = None
+    walltime_s: int | None = None
+    max_attempts: int = 3
+    retry_on_failure: bool = False
+    sites: list[str] = []
+    exclude_sites: list[str] = []
+    gpu: Any = None
+    architecture: Any = None
+    accelerators: Any = None
+    instance_type: str | None = None
+
+
+class Rank(Struct):
+    """An attempt's part on one node. In a batch system the node is not known."""
+
+    rank: int
+    node: str | None
+    gpus: list[str]
+
+
+class AttemptSummary(Struct, kw_only=True):
+    """Where an attempt runs. `node` and `gpus` are those of rank 0.
+
+    `alternative` is the position, from 0, of the entry of `gpu` that was used.
+    """
+
+    attempt: int
+    site: str
+    node: str | None
+    gpus: list[str]
+    gpu_count: int
+    model: str | None
+    share_mib: int | None
+    alternative: int | None
+    flagged: bool
+    batch_id: str | None = None
+    nodes: list[Rank] = []
+
+    @property
+    def place(self) -> str:
+        return f"{self.site}/{self.node}" if self.node else self.site
+
+    def __str__(self) -> str:
+        share = f"{self.share_mib} MiB of " if self.share_mib else ""
+        return self.place + (f" ({share}{self.gpu_count} x {self.model})" if self.gpu_count else "")
+
+
+class AttemptDetail(AttemptSummary, kw_only=True):
+    state: str
+    assigned_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+    exit_code: int | None
+    message: str
+
+
+class Event(Struct):
+    at: datetime
+    event: str
+    attempt: int | None
+    message: str
+
+
+class JobState(Struct):
+    id: int
+    state: str
+
+
+class Job(JobSpec, frozen=True, kw_only=True, omit_defaults=False):
+    id: int
+    state: State
+    submitter: str
+    submitted_at: datetime
+    requirement: dict[str, Any]
+    asks_for: str
+    assignment: AttemptSummary | None = None
+    attempts_used: int = 0
+    finished_at: datetime | None = None
+    exit_code: int | None = None
+    outcome: str | None = None
+
+    @property
+    def is_finished(self) -> bool:
+        return self.state in ("succeeded", "failed", "cancelled")
+
+
+class JobDetail(Job, frozen=True, kw_only=True):
+    attempts: list[AttemptDetail]
+    events: list[Event]

@@ -1,0 +1,3 @@
+from gpubroker.executor.job_files import main
+
+main()

@@ -1,0 +1,3 @@
+from gpubroker.executor.shim import main
+
+main()
