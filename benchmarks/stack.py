@@ -15,6 +15,7 @@ import msgspec
 from broker.simulation.trace import TraceJob, TraceNode, device_of
 from broker.stack.local import LocalStack
 from gpubroker import Client
+from gpubroker.protocol.sync import SESSION_HEADER
 
 
 @contextmanager
@@ -56,20 +57,21 @@ class Connection:
         self._used_at = 0.0
         self._headers = {"Authorization": f"Bearer {stack.admin_token}"}
 
-    def send(self, method: str, path: str, body: bytes | None = None) -> bytes:
+    def send(self, method: str, path: str, body: bytes | None = None, session: str = "") -> bytes:
         if time.monotonic() - self._used_at > 10:
             self._http.close()  # the server may have, too
         self._used_at = time.monotonic()
-        self._http.request(method, f"/api/v1/{path}", body, self._headers)
+        headers = self._headers | {SESSION_HEADER: session} if session else self._headers
+        self._http.request(method, f"/api/v1/{path}", body, headers)
         response = self._http.getresponse()
         answer = response.read()
         if response.status >= 300:
             raise OSError(f"{method} {path}: {response.status} {answer[:300]!r}")
         return answer
 
-    def call(self, method: str, path: str, body: object = None) -> Any:
+    def call(self, method: str, path: str, body: object = None, session: str = "") -> Any:
         data = None if body is None else msgspec.json.encode(body)
-        return msgspec.json.decode(self.send(method, path, data) or b"null")
+        return msgspec.json.decode(self.send(method, path, data, session) or b"null")
 
     def time_to_placement(self, job: object) -> float:
         began = time.perf_counter()

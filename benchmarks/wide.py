@@ -21,6 +21,7 @@ from benchmarks.stack import Connection, fresh_broker
 from broker.stack.local import LocalStack
 
 _PROJECTS = [f"project-{i}" for i in range(20)]
+_sessions: dict[tuple[str, str], str] = {}  # by site and node
 
 
 def main(sites: int = 500, hold: bool = False) -> None:
@@ -140,7 +141,7 @@ def _endpoints(api: Connection, sites: int) -> None:
 
 
 def _agents(stack: LocalStack, api: Connection, sites: int) -> None:
-    def sender() -> Callable[[tuple[str, bytes]], object]:
+    def sender() -> Callable[[tuple[str, bytes, str]], object]:
         connection = Connection(stack)
         return lambda request: connection.send("POST", *request)
 
@@ -149,13 +150,16 @@ def _agents(stack: LocalStack, api: Connection, sites: int) -> None:
     for site in some:
         for node in range(large_fleet.NODES_PER_SITE):
             body = {"node": f"n{node}", "attempts": []}
-            starts = api.call("POST", f"sites/s{site}/sync", body)["start"]
+            agent = {"node": f"n{node}", "credential": "c" * 32, "instance": "benchmark"}
+            session = api.call("POST", f"sites/s{site}/session", agent)["session"]
+            _sessions[f"s{site}", f"n{node}"] = session
+            starts = api.call("POST", f"sites/s{site}/sync", body, session)["start"]
             body["attempts"] = [{"id": start["attempt"], "state": "running"} for start in starts]
-            syncs.append((f"sites/s{site}/sync", msgspec.json.encode(body)))
+            syncs.append((f"sites/s{site}/sync", msgspec.json.encode(body), session))
     _show("syncs that start their jobs", harness.submit_rate(syncs, sender), "/s")
     _show("syncs that renew leases", harness.submit_rate(syncs, sender), "/s")
     reports = [
-        (f"sites/s{s}/reports", msgspec.json.encode(r))
+        (f"sites/s{s}/reports", msgspec.json.encode(r), _sessions[f"s{s}", r["node"]])
         for s in some
         for r in large_fleet.reports(s)
     ]
@@ -264,11 +268,16 @@ def _tasks(stack: LocalStack, api: Connection) -> None:
 
     def end_one() -> None:
         placed = next(running)["assignment"]
-        news = {
+        update = {
             "node": placed["node"],
             "attempts": [{"id": placed["attempt"], "state": "succeeded"}],
         }
-        api.call("POST", f"sites/{placed['site']}/sync", news)
+        api.call(
+            "POST",
+            f"sites/{placed['site']}/sync",
+            update,
+            _sessions[placed["site"], placed["node"]],
+        )
         run_pass()
 
     _time("a job ends, and the pass that follows", end_one, runs=15)

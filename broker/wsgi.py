@@ -15,8 +15,6 @@ from django.db import close_old_connections, connection, reset_queries
 from django.urls import get_resolver
 from django.utils.module_loading import import_string
 
-from core import heartbeats
-
 _TRUSTED_FOR_S = 0.1
 _thread = threading.local()
 
@@ -57,9 +55,10 @@ def _repeat(action: Callable[[], None], every_s: float) -> None:
         time.sleep(every_s)
 
 
+# These are imported late, since they need the models.
 _CHORES = {
     # Leases do not lapse while no web process is there to renew them.
-    "heartbeat": (partial(heartbeats.beat, "web"), heartbeats.INTERVAL_S),
+    "heartbeat": (partial(import_string("core.heartbeats.beat"), "web"), 1),
     "cache": (import_string("broker.brokerage.cache.keep_warm"), 2),
 }
 for _name, _arguments in _CHORES.items():

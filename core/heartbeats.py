@@ -12,7 +12,6 @@ from core.models import Heartbeat, Outage
 
 Role = Literal["web", "worker"]
 
-INTERVAL_S = 1.0
 _LONGEST_GAP = {"web": timedelta(seconds=3), "worker": timedelta(seconds=30)}
 _NEVER = datetime.fromtimestamp(0, UTC)
 

@@ -75,8 +75,8 @@ def test_queries_do_not_grow_with_the_work(api, monkeypatch, size):
 
     monkeypatch.setattr(psycopg.Cursor, "execute", counting)
     reports = [{"node": f"n{i}", "gpus": [T4] * size} for i in range(size)]
-    assert 0 < queries(lambda: api.post("sites/uni/reports", reports)) <= 17
-    assert queries(lambda: api.post("sites/uni/reports", reports)) <= 9
+    assert 0 < queries(lambda: api.post("sites/uni/reports", reports)) <= 20
+    assert queries(lambda: api.post("sites/uni/reports", reports)) <= 11
     run_pass()
     assert queries(lambda: api.submit_many(size, gpu={"count": 1})) == 2
     assert queries(run_pass) == 6
@@ -86,7 +86,8 @@ def test_queries_do_not_grow_with_the_work(api, monkeypatch, size):
         {"id": each["attempt"], "state": "running"} for each in api.sync(placed["node"])["start"]
     ]
     api.sync(placed["node"], *news)
-    assert queries(lambda: api.sync(placed["node"], *news)) == 6
+    assert queries(lambda: api.sync(placed["node"], *news)) == 7
     assert queries(lambda: api.get("jobs")) == 3
-    assert queries(lambda: api.match(gpu={})) <= 4
+    api.match(gpu={})  # which catches up with the syncs
+    assert queries(lambda: api.match(gpu={})) == 2
     assert queries(lambda: api.get("sites/uni/nodes")) == 5

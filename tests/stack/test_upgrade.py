@@ -19,7 +19,8 @@ RELEASE = "ab3c1d6"  # 0.1.0
 def installed(tmp_path):
     """Where the code is imported from. It holds the release until it is pointed elsewhere."""
     archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=True)
-    tarfile.open(fileobj=io.BytesIO(archive.stdout)).extractall(tmp_path / "release", filter="data")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(tmp_path / "release", filter="data")
     (tmp_path / "installed").symlink_to(tmp_path / "release")
     return tmp_path / "installed"
 
@@ -80,7 +81,9 @@ def test_an_upgrade_as_the_manual_describes_it(installed, tmp_path, node_directo
         gpubroker("backup", backup, "--data-dir", old.data_dir, env=release)
 
     with Up(tmp_path / "restored", flags=[f"--restore={backup}"]) as restored:
-        assert [path for path in paths if not keeps(restored.get(path), before[path])] == []
+        changed = [path for path in paths if not keeps(restored.get(path), before[path])]
+        assert changed == ["tokens"]  # the new data directory has an admin.token of its own
+        assert restored.get("me", Authorization=f"Bearer {ada}")["name"] == "ada"
         assert restored.submit() > 10**9
 
     installed.unlink()
