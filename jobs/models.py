@@ -190,7 +190,9 @@ class Attempt(models.Model):
     job = models.ForeignKey(Job, models.CASCADE, related_name="attempts")
     # The job's, repeated so that usage needs no join.
     project = models.ForeignKey(Project, **_LOOSE)
-    site = models.ForeignKey(Site, models.PROTECT, related_name="+", db_index=False)
+    site = models.ForeignKey(
+        Site, models.PROTECT, related_name="+", db_index=False, db_constraint=False
+    )
     model = models.TextField(blank=True, help_text="What its GPU time is recorded against.")
     micro_gpus = models.IntegerField(help_text="Of all its allocations, in millionths of a GPU.")
     alternative = models.SmallIntegerField(null=True)
@@ -221,7 +223,11 @@ class Allocation(models.Model):
         RUN = "run"
         STOP = "stop"
 
-    attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="allocations", db_index=False)
+    # One statement writes an attempt, its allocations and their claims, with their site locked.
+    # Having the database check those keys row by row would cost a tenth of a pass.
+    attempt = models.ForeignKey(
+        Attempt, models.CASCADE, related_name="allocations", db_index=False, db_constraint=False
+    )
     rank = models.SmallIntegerField()
     # The attempt's, repeated so that a sync needs no join.
     job = models.ForeignKey(Job, **_LOOSE)
@@ -282,7 +288,9 @@ class Allocation(models.Model):
 class DeviceClaim(models.Model):
     """A live allocation's hold on a GPU, or on part of one. A trigger refuses to overbook it."""
 
-    allocation = models.ForeignKey(Allocation, models.CASCADE, related_name="claims")
+    allocation = models.ForeignKey(
+        Allocation, models.CASCADE, related_name="claims", db_constraint=False
+    )
     gpu = models.ForeignKey(Gpu, models.PROTECT, related_name="claims")
     share_mib = models.PositiveIntegerField(null=True, help_text="Empty for the whole GPU.")
 

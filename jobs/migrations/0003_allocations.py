@@ -69,6 +69,7 @@ class Migration(migrations.Migration):
                 (
                     "attempt",
                     models.ForeignKey(
+                        db_constraint=False,
                         db_index=False,
                         on_delete=django.db.models.deletion.CASCADE,
                         related_name="allocations",
@@ -209,6 +210,7 @@ class Migration(migrations.Migration):
                 (
                     "allocation",
                     models.ForeignKey(
+                        db_constraint=False,
                         on_delete=django.db.models.deletion.CASCADE,
                         related_name="claims",
                         to="jobs.allocation",
@@ -255,6 +257,17 @@ class Migration(migrations.Migration):
             model_name="attempt",
             name="micro_gpus",
             field=models.IntegerField(help_text="Of all its allocations, in millionths of a GPU."),
+        ),
+        migrations.AlterField(
+            model_name="attempt",
+            name="site",
+            field=models.ForeignKey(
+                db_constraint=False,
+                db_index=False,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="+",
+                to="sites.site",
+            ),
         ),
         migrations.RunSQL([MOVE, NOTE_SITE_IDS, "SET CONSTRAINTS ALL IMMEDIATE"]),
         *(migrations.RemoveField("attempt", name) for name in MOVED_FIELDS),

@@ -15,6 +15,7 @@ GPUS = f"""
 CREATE FUNCTION jobs_book_gpus() {FUNCTION} AS $$
 DECLARE
     gpu_ids bigint[] := ARRAY(SELECT gpu_id FROM changed);
+    any_is_shared boolean := EXISTS (SELECT FROM changed WHERE share_mib IS NOT NULL);
     overbooked text;
 BEGIN
     {PLAN_AFRESH}
@@ -32,7 +33,7 @@ BEGIN
         SELECT bool_or(share_mib IS NULL) AS whole, sum(share_mib) AS mib
         FROM jobs_deviceclaim WHERE gpu_id = g.id
     ) booked
-    WHERE g.id = ANY(gpu_ids) AND CASE WHEN booked.whole THEN g.bookings > 1 ELSE booked.mib > (
+    WHERE g.id = ANY(gpu_ids) AND (g.bookings > 1 OR any_is_shared) AND CASE WHEN booked.whole THEN g.bookings > 1 ELSE booked.mib > (
         SELECT coalesce((facts ->> 'vram_mib')::int, 0) FROM sites_storedclass
         WHERE id = g.gpu_class_id
     ) END;
@@ -81,7 +82,6 @@ CREATE TRIGGER booked AFTER INSERT ON jobs_allocation REFERENCING NEW TABLE AS c
 STATISTICS = """
 ALTER TABLE jobs_allocation
     SET (autovacuum_analyze_scale_factor = 0.01, autovacuum_vacuum_scale_factor = 0.05);
-ANALYZE jobs_allocation, jobs_deviceclaim;
 """
 
 

@@ -2,6 +2,12 @@ import django.db.models.deletion
 import django.db.models.functions.datetime
 from django.db import migrations, models
 
+# Until they sync again, the nodes that an agent may have reported count as attended.
+NOTE_SYNCS = """
+UPDATE sites_node n SET synced_at = s.synced_at FROM sites_site s
+WHERE s.id = n.site_id AND EXISTS (SELECT FROM sites_report WHERE node_id = n.id AND origin = 'report')
+"""
+
 
 class Migration(migrations.Migration):
     dependencies = [
@@ -130,4 +136,5 @@ class Migration(migrations.Migration):
                 ],
             },
         ),
+        migrations.RunSQL([NOTE_SYNCS]),
     ]

@@ -48,7 +48,7 @@ class Demand:
         if _exceeds(self.memory_mib, load.memory_mib, node.memory_mib):
             return None
         mib = self.mib[self._kinds.index(place.class_ids)].item()
-        roomy = sorted((room, i) for i, room in enumerate(place.rooms(load)) if room >= mib)
+        roomy = sorted([(room, i) for i, room in enumerate(place.rooms(load)) if room >= mib])
         if len(roomy) < self.count:
             return None
         return [place.gpus[i] for _, i in roomy[: self.count]]
