@@ -157,6 +157,7 @@ def _agents(stack: LocalStack, api: Connection, sites: int) -> None:
             body["attempts"] = [{"id": start["attempt"], "state": "running"} for start in starts]
             syncs.append((f"sites/s{site}/sync", msgspec.json.encode(body), session))
     _show("syncs that start their jobs", harness.submit_rate(syncs, sender), "/s")
+    _age_leases(stack, of_three=3)
     _show("syncs that renew leases", harness.submit_rate(syncs, sender), "/s")
     reports = [
         (f"sites/s{s}/reports", msgspec.json.encode(r), _sessions[f"s{s}", r["node"]])
@@ -168,10 +169,20 @@ def _agents(stack: LocalStack, api: Connection, sites: int) -> None:
     before = _rows_and_mib(stack)
     mixed = [*syncs, *syncs, *random.sample(reports, len(syncs) // 5)]
     random.shuffle(mixed)
+    _age_leases(stack, of_three=2)  # at one sync in 30 seconds, up to every third stores its lease
     _show("ten syncs to each report, together", harness.submit_rate(mixed, sender), "/s")
     harness.submit_rate(reports * 2, sender)
     for unit, old, new in zip(("rows", "MiB"), before, _rows_and_mib(stack), strict=True):
         _show(f"growth over {2 * len(reports):,} more unchanged reports", new - old, unit)
+
+
+def _age_leases(stack: LocalStack, of_three: int) -> None:
+    with psycopg.connect(stack.env["DATABASE_URL"]) as database:
+        database.execute(
+            """UPDATE jobs_allocation SET lease_expires_at = lease_expires_at - interval '2 minutes'
+               WHERE ended_at IS NULL AND observed = 'running' AND node_id %% 3 < %s""",
+            [of_three],
+        )
 
 
 def _rows_and_mib(stack: LocalStack) -> tuple[int, float]:

@@ -40,23 +40,23 @@ def sync(site: Site, request: SyncRequest, executor: Executor | None) -> SyncAns
         name=request.node,
     ) or [(0 if request.node else None, None, None)]
     instance = executor.instance if executor else ""
-    with store.of_executor(site.pk, node_id) as attempts:
-        own: Own = {
-            attempt.id: (attempt, each)
-            for attempt in attempts
-            for each in attempt.live_allocations
-            if (each.site_id, each.node_id) == (site.pk, node_id)
-        }
-        if not (own or request.node or site.placement == Site.PlacementMode.SITE):
-            raise InvalidInput(f"{site} has device placement, so each node syncs itself", "node")
-        now, unstarted = timezone.now(), [each for each in attempts if not each.started_at]
-        _take(request, own, instance, now, site.lease_s)
-        start, unreadable = _hand_out(own, instance, now, site.lease_s)
+    where, now = (site.pk, node_id), timezone.now()
+    seen = store.peek(*where)
+    if not (seen or request.node or site.placement == Site.PlacementMode.SITE):
+        raise InvalidInput(f"{site} has device placement, so each node syncs itself", "node")
+    # Most syncs change nothing. Trying each on copies first spares those a lock and a commit.
+    own = _take(request, attempts := store.copies(seen), where, instance, now, site.lease_s)
+    start, unreadable = list[Assignment](), dict[int, str]()
+    if attempts != seen or any(each.may_be_started_by(instance) for _, each in own.values()):
+        with store.of_jobs([attempt.job_id for attempt in seen]) as attempts:
+            own = _take(request, attempts, where, instance, now := timezone.now(), site.lease_s)
+            start, unreadable = _hand_out(own, instance, now, site.lease_s)
     if unreadable:
         actions.park(unreadable)
 
     if node_id:
-        if failing_since and any(attempt.started_at for attempt in unstarted):
+        unstarted = {attempt.id for attempt in seen if not attempt.started_at}
+        if failing_since and any(each.started_at for each in attempts if each.id in unstarted):
             quarantine.note_a_start(node_id)
         if failed := [a.job_id for a, each in own.values() if each.observed == "start_failed"]:
             quarantine.note_failures(node_id, failed, now)
@@ -97,7 +97,21 @@ def assignment_of(allocation: Allocation, lease_expires_at: datetime | None) -> 
     )
 
 
-def _take(request: SyncRequest, own: Own, instance: str, now: datetime, lease_s: int) -> None:
+def _take(
+    request: SyncRequest,
+    attempts: list[LiveAttempt],
+    where: tuple[int, int | None],
+    instance: str,
+    now: datetime,
+    lease_s: int,
+) -> Own:
+    """Apply the request to the executor's own allocations, and return those."""
+    own = {
+        attempt.id: (attempt, each)
+        for attempt in attempts
+        for each in attempt.live_allocations
+        if (each.site_id, each.node_id) == where
+    }
     for update in (each for each in request.attempts if each.id in own):
         attempt, allocation = own[update.id]
         if not allocation.ended_at:
@@ -110,6 +124,7 @@ def _take(request: SyncRequest, own: Own, instance: str, now: datetime, lease_s:
             attempt.withdraw(allocation, now, "its node left")
         if attempt.is_overdue(now):
             attempt.stop("timed_out", now)
+    return own
 
 
 def _hand_out(

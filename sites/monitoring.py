@@ -121,7 +121,9 @@ def _lock_nodes(site: Site, names: set[str]) -> dict[str, Node]:
 def _locked(site: Site, names: set[str]) -> dict[str, Node]:
     named = "site_id = %(site)s AND name = ANY(%(names)s) ORDER BY id FOR NO KEY UPDATE"
     nodes = {node.pk: node for node in sql.instances(Node, named, site=site.pk, names=[*names])}
-    for status in sql.instances(NodeStatus, "node_id = ANY(%(ids)s)", ids=sql.as_array(nodes)):
+    # A plain parameter would have PostgreSQL plan the view afresh for each report.
+    among = "node_id = ANY(ARRAY(SELECT unnest(%(ids)s::bigint[])))"
+    for status in sql.instances(NodeStatus, among, ids=sql.as_array(nodes)):
         nodes[status.pk].site, nodes[status.pk].status = site, status
     return {node.name: node for node in nodes.values()}
 

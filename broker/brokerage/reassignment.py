@@ -1,5 +1,6 @@
 """Takes back jobs that wait on a node with no agent, once there is room where they would run."""
 
+import random
 from datetime import timedelta
 
 from django.db.models.functions import Now
@@ -9,7 +10,7 @@ from broker.brokerage.cache import borrowed
 from jobs.lifecycle import leases
 
 _GIVEN_TO_SYNC = timedelta(seconds=30)  # the longest that any agent is told to wait
-_LOOKED_AT = 100
+_LOOKED_AT = 32  # nodes, and jobs, each time
 
 
 def reassign_unattended() -> None:
@@ -18,7 +19,12 @@ def reassign_unattended() -> None:
         fleet, scheduler, movable = cache.scheduler.fleet, cache.scheduler, set()
         if not fleet.is_attended_anywhere:
             return
-        unattended = [node.id for node in fleet.nodes.values() if not node.is_attended]
+        unattended = [
+            node.id
+            for node in fleet.nodes.values()
+            if not node.is_attended and fleet.loads[node.id].bookings
+        ]
+        unattended = random.sample(unattended, min(len(unattended), _LOOKED_AT))
         waiting = leases.unfetched.filter(
             node__in=unattended, renewed_at__lt=Now() - _GIVEN_TO_SYNC
         )

@@ -42,11 +42,11 @@ SELECT g.id AS gpu_id, n.node_id, n.site_id, g.gpu_class_id, n.reported_at,
          WHEN g.outside_mib > 0 THEN 'busy'
          ELSE 'free' END AS state
 FROM sites_nodestatus n
-JOIN sites_gpu g ON g.node_id = n.node_id
-LEFT JOIN (
-    SELECT node_id, min(missing_since) AS since FROM sites_gpu
-    WHERE missing_since IS NOT NULL AND bookings > 0 GROUP BY node_id
-) vanished ON vanished.node_id = g.node_id,
+CROSS JOIN LATERAL (
+    SELECT min(missing_since) AS since FROM sites_gpu
+    WHERE node_id = n.node_id AND missing_since IS NOT NULL AND bookings > 0
+) vanished
+JOIN sites_gpu g ON g.node_id = n.node_id,
 LATERAL (SELECT CASE
     WHEN g.missing_since IS NOT NULL THEN 'missing'
     WHEN g.withdrawn_reason <> '' THEN 'withdrawn'
@@ -61,35 +61,33 @@ LATERAL (SELECT coalesce(
 # A batch system does not say which GPUs it gave our jobs, so they are counted off class by class.
 SUMMARY = """
 CREATE VIEW sites_summary AS
-WITH by_node AS (
-    SELECT site_id, gpu_class_id, node_id, state, closed_because, is_reported, reported_at,
-        count(*) AS gpus
-    FROM sites_gpustatus GROUP BY 1, 2, 3, 4, 5, 6, 7
-), by_class AS (
-    SELECT site_id, gpu_class_id, sum(gpus) AS total,
-        count(DISTINCT node_id) FILTER (WHERE is_reported) AS nodes,
-        coalesce(sum(gpus) FILTER (WHERE is_reported), 0) AS gpus,
-        coalesce(sum(gpus) FILTER (WHERE closed_because = ''), 0) AS in_service,
-        coalesce(sum(gpus) FILTER (WHERE state IN ('free', '')), 0) AS unbooked,
-        coalesce(sum(gpus) FILTER (WHERE state = 'busy'), 0) AS booked,
-        coalesce(sum(gpus) FILTER (
-            WHERE closed_because IN ('', 'site_draining', 'site_offline', 'not_gpu_capable')
-        ), 0) AS working,
-        max(reported_at) AS reported_at
-    FROM by_node GROUP BY 1, 2
-), with_batch_jobs AS (
-    SELECT *, least(working, greatest(0, working
-        - sum(working) OVER (PARTITION BY site_id ORDER BY gpu_class_id)
-        + (SELECT coalesce(sum(gpu_count), 0) FROM jobs_allocation
-           WHERE ended_at IS NULL AND node_id IS NULL AND site_id = by_class.site_id))) AS asked
-    FROM by_class
-)
-SELECT (site_id << 32) + gpu_class_id AS id, site_id, gpu_class_id, nodes, reported_at,
+SELECT (s.id << 32) + gpu_class_id AS id, s.id AS site_id, gpu_class_id, nodes, reported_at,
     gpus::bigint, in_service::bigint,
     greatest(unbooked - asked, 0)::bigint AS free,
     (booked + asked)::bigint AS busy,
     (total - greatest(unbooked, asked) - booked)::bigint AS out_of_service
-FROM with_batch_jobs
+FROM sites_site s, LATERAL (
+    WITH by_node AS (
+        SELECT gpu_class_id, node_id, state, closed_because, is_reported, reported_at,
+            count(*) AS gpus
+        FROM sites_gpustatus WHERE site_id = s.id GROUP BY 1, 2, 3, 4, 5, 6
+    ), by_class AS (
+        SELECT gpu_class_id, sum(gpus) AS total, max(reported_at) AS reported_at,
+            count(DISTINCT node_id) FILTER (WHERE is_reported) AS nodes,
+            coalesce(sum(gpus) FILTER (WHERE is_reported), 0) AS gpus,
+            coalesce(sum(gpus) FILTER (WHERE closed_because = ''), 0) AS in_service,
+            coalesce(sum(gpus) FILTER (WHERE state IN ('free', '')), 0) AS unbooked,
+            coalesce(sum(gpus) FILTER (WHERE state = 'busy'), 0) AS booked,
+            coalesce(sum(gpus) FILTER (
+                WHERE closed_because IN ('', 'site_draining', 'site_offline', 'not_gpu_capable')
+            ), 0) AS working
+        FROM by_node GROUP BY 1
+    )
+    SELECT *, least(working, greatest(0, working - sum(working) OVER (ORDER BY gpu_class_id) + (
+        SELECT coalesce(sum(gpu_count), 0) FROM jobs_allocation
+        WHERE ended_at IS NULL AND node_id IS NULL AND site_id = s.id))) AS asked
+    FROM by_class
+) counted
 """
 
 

@@ -1,7 +1,7 @@
 """Creates attempts, and locks and saves the live ones. A job's row is the lock for them all."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 from django.db import transaction
@@ -76,32 +76,32 @@ def assign(allocations: Sequence[NewAllocation], author: str) -> None:
     )
 
 
-def of_jobs(ids: Collection[int]) -> AbstractContextManager[list[LiveAttempt]]:
-    """Lock these jobs and give their live attempts. What is changed in those is then saved."""
-    return _live_attempts("%(ids)s::bigint[]", ids=sql.as_array(ids))
-
-
-def of_executor(site_id: int, node_id: int | None) -> AbstractContextManager[list[LiveAttempt]]:
-    """Likewise for the jobs on a node or, with none, in the site's batch system."""
-    where = (
-        "node_id = %(node)s" if node_id is not None else "node_id IS NULL AND site_id = %(site)s"
-    )
-    job_ids = f"ARRAY(SELECT job_id FROM jobs_allocation WHERE ended_at IS NULL AND {where})"
-    return _live_attempts(job_ids, prepare=True, site=site_id, node=node_id)
-
-
 @contextmanager
-def _live_attempts(job_ids: str, **params: Any) -> Iterator[list[LiveAttempt]]:
+def of_jobs(ids: Collection[int]) -> Iterator[list[LiveAttempt]]:
+    """Lock these jobs and give their live attempts. What is changed in those is then saved."""
+    options: dict[str, Any] = {"prepare": len(ids) < _FEW, "ids": sql.as_array(ids)}
     with transaction.atomic():
-        locking = f"SELECT id FROM jobs_job WHERE id = ANY({job_ids}) ORDER BY id FOR NO KEY UPDATE"
-        locked = [job_id for (job_id,) in sql.run(locking, **params)]
-        attempts = _read(locked, params.get("prepare", False)) if locked else []
-        before = [replace(a, allocations=[*map(replace, a.allocations)]) for a in attempts]
+        sql.run(
+            "SELECT FROM jobs_job WHERE id = ANY(%(ids)s) ORDER BY id FOR NO KEY UPDATE", **options
+        )
+        attempts = _read("%(ids)s::bigint[]", **options)
+        before = copies(attempts)
         yield attempts
         _save(list(zip(before, attempts, strict=True)))
 
 
-def _read(job_ids: list[int], prepare: bool) -> list[LiveAttempt]:
+def peek(site_id: int, node_id: int | None) -> list[LiveAttempt]:
+    """The live attempts on a node or, with none, in the site's batch system. Nothing is locked."""
+    where = "node_id IS NULL AND site_id = %(site)s" if node_id is None else "node_id = %(node)s"
+    job_ids = f"ARRAY(SELECT job_id FROM jobs_allocation WHERE ended_at IS NULL AND {where})"
+    return _read(job_ids, prepare=True, site=site_id, node=node_id)
+
+
+def copies(attempts: list[LiveAttempt]) -> list[LiveAttempt]:
+    return [replace(each, allocations=[*map(replace, each.allocations)]) for each in attempts]
+
+
+def _read(job_ids: str, **options: Any) -> list[LiveAttempt]:
     return sql.records(
         LiveAttempt,
         f"""SELECT a.id, a.state, a.started_at, a.ended_at, a.exit_code, a.message,
@@ -111,9 +111,8 @@ def _read(job_ids: list[int], prepare: bool) -> list[LiveAttempt]:
                     SELECT {", ".join(LiveAllocation.__struct_fields__)} FROM jobs_allocation
                     WHERE attempt_id = a.id ORDER BY rank) l) AS allocations
             FROM jobs_attempt a JOIN jobs_job j ON j.id = a.job_id
-            WHERE a.job_id = ANY(%(ids)s) AND a.ended_at IS NULL ORDER BY a.id""",
-        prepare=prepare,
-        ids=sql.as_array(job_ids),
+            WHERE a.job_id = ANY({job_ids}) AND a.ended_at IS NULL ORDER BY a.id""",
+        **options,
     )
 
 

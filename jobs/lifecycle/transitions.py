@@ -11,6 +11,7 @@ from jobs.models import Allocation, Attempt, Job
 State = Attempt.State
 
 _UNDECIDED = (State.ASSIGNED, State.QUEUED, State.RUNNING)
+_MOST_EXTRA = timedelta(minutes=1)
 _RETRIED = (State.START_FAILED, State.LOST, State.WITHDRAWN)
 
 
@@ -47,12 +48,16 @@ class LiveAllocation(Struct):
     def hand_out(self, instance: str, now: datetime, lease_s: int) -> None:
         # Only the first time: an executor that asks but never starts must not keep it for ever.
         if not self.handed_out_at:
-            self.handed_out_at, self.handed_to = now, instance
-            self.renew(now, lease_s)
+            self.handed_out_at, self.handed_to, self.renewed_at = now, instance, now
+            self.lease_expires_at = now + timedelta(seconds=lease_s)
 
     def renew(self, now: datetime, lease_s: int) -> None:
-        self.renewed_at, self.flagged_at = now, None
-        self.lease_expires_at = now + timedelta(seconds=lease_s)
+        """A running job gets a little extra, so that most of its syncs need write nothing."""
+        lease = timedelta(seconds=lease_s)
+        extra = min(lease / 40, _MOST_EXTRA) * (self.observed == "running")
+        if not lease <= (self.lease_expires_at or now) - now <= lease + extra:
+            self.renewed_at, self.lease_expires_at = now, now + lease + extra
+        self.flagged_at = None
 
     def ask_to_stop(self, reason: str) -> None:
         self.desired, self.stop_reason = Allocation.Desired.STOP, self.stop_reason or reason

@@ -84,7 +84,7 @@ def test_the_broker_writes_only_what_is_desired(api):
     api.post(f"jobs/{a['job']}/cancel")
     assert states() == [("stop", "cancelled", "running")] * 2
     api.tell(a, "stopped")
-    pass_time(101)
+    pass_time(103)
     api.broker()
     assert states() == [("stop", "cancelled", "stopped"), ("stop", "cancelled", "running")]
     assert not Attempt.objects.filter(ended_at=None).exists()

@@ -20,7 +20,7 @@ def started(api, **job):
 
 
 def lapse(api):
-    pass_time(LEASE_S + 1)
+    pass_time(LEASE_S + 3)
     api.broker()
 
 
@@ -139,7 +139,7 @@ class TestOutages:
         pass_time(5)
         api.broker()
         assert api.state(job) == "running"
-        pass_time(6)
+        pass_time(8)
         api.broker()
         assert (api.state(job), attempt_states(api, job)) == ("failed", ["lost"])
 

@@ -82,11 +82,11 @@ def test_queries_do_not_grow_with_the_work(api, monkeypatch, size):
     assert queries(run_pass) == 6
     assert queries(run_pass) == 2
     placed = api.listed("jobs?limit=1")[0]["assignment"]
-    news = [
+    updates = [
         {"id": each["attempt"], "state": "running"} for each in api.sync(placed["node"])["start"]
     ]
-    api.sync(placed["node"], *news)
-    assert queries(lambda: api.sync(placed["node"], *news)) == 7
+    api.sync(placed["node"], *updates)
+    assert queries(lambda: api.sync(placed["node"], *updates)) == 5
     assert queries(lambda: api.get("jobs")) == 3
     api.match(gpu={})  # which catches up with the syncs
     assert queries(lambda: api.match(gpu={})) == 2
