@@ -48,9 +48,6 @@ class StoredHold(models.Model):
     )
     facts = models.JSONField()
 
-    def __str__(self) -> str:
-        return f"hold for job {self.job_id}"
-
 
 class Timing(models.Model):
     """One bucket of a histogram. See `broker.timings`."""
@@ -62,9 +59,6 @@ class Timing(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["name", "bucket"], name="one_bucket")]
-
-    def __str__(self) -> str:
-        return f"{self.name} {self.bucket}"
 
 
 class Sample(models.Model):
@@ -83,17 +77,11 @@ class Sample(models.Model):
             )
         ]
 
-    def __str__(self) -> str:
-        return f"sample at {self.at}"
-
 
 class Backlog(models.Model):
     """The one row that says what the largest groups of waiting jobs wait for."""
 
     groups = models.JSONField()
-
-    def __str__(self) -> str:
-        return f"{len(self.groups)} groups"
 
 
 class LoginAttempt(models.Model):
@@ -102,6 +90,3 @@ class LoginAttempt(models.Model):
     username = models.TextField()
     address = models.TextField()
     at = models.DateTimeField(auto_now_add=True, db_index=True)
-
-    def __str__(self) -> str:
-        return f"{self.username} from {self.address}"

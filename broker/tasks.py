@@ -45,9 +45,9 @@ def tidy() -> None:
     changes.prune()
     tallies.compact()
     prune_pilots()
-    reassign_unattended()
     observations.note_backlog()
     observations.take_sample()
+    reassign_unattended()
 
 
 @app.task(name=PRUNE)

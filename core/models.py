@@ -25,9 +25,6 @@ class Change(models.Model):
     author = models.TextField(db_default="")
     made_at = models.DateTimeField(db_default=Now())
 
-    def __str__(self) -> str:
-        return f"{len(self.ids)} {self.kind} rows"
-
 
 class Heartbeat(models.Model):
     """When some process of one role last showed that it was alive. See `core.heartbeats`."""
@@ -35,18 +32,12 @@ class Heartbeat(models.Model):
     role = models.TextField(primary_key=True)
     seen_at = models.DateTimeField()
 
-    def __str__(self) -> str:
-        return self.role
-
 
 class Outage(models.Model):
     """A time in which no web server ran, so that no executor could renew a lease."""
 
     began_at = models.DateTimeField()
     ended_at = models.DateTimeField(db_index=True)
-
-    def __str__(self) -> str:
-        return f"outage until {self.ended_at}"
 
 
 class Entry(models.Model):

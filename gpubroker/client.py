@@ -13,9 +13,10 @@ from uuid import uuid4
 from msgspec import convert
 
 from gpubroker.errors import BrokerError, Unreachable
+from gpubroker.protocol import path
 from gpubroker.protocol.explanations import Explanation
 from gpubroker.protocol.jobs import Job, JobDetail
-from gpubroker.transport import Transport, path
+from gpubroker.transport import Transport
 
 __all__ = ["BrokerError", "Client", "Unreachable"]
 

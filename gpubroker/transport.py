@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
-from urllib.parse import quote
 
 import httpx
 import msgspec
@@ -13,10 +12,6 @@ from gpubroker.errors import BrokerError, Unreachable
 
 _PAUSES_S = (0.2, 0.5, 1, 2, 4)
 _NOT_NOW = (429, 502, 503, 504)
-
-
-def path(*parts: object) -> str:
-    return "/".join(quote(f"{part}", safe="") for part in parts)
 
 
 class Transport:

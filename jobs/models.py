@@ -87,9 +87,6 @@ class Admission(models.Model):
     class Meta:
         constraints = [models.UniqueConstraint(fields=["site", "project"], name="admitted_once")]
 
-    def __str__(self) -> str:
-        return f"{self.project} at {self.site}"
-
 
 class JobQuerySet(models.QuerySet["Job"]):
     def owned_by(self, caller: Caller) -> "JobQuerySet":
@@ -212,9 +209,6 @@ class Attempt(models.Model):
             )
         ]
 
-    def __str__(self) -> str:
-        return f"attempt {self.pk}"
-
 
 class Allocation(models.Model):
     """An attempt's part on one node, or in one batch system. It holds its room until `ended_at`."""
@@ -281,9 +275,6 @@ class Allocation(models.Model):
             ),
         ]
 
-    def __str__(self) -> str:
-        return f"rank {self.rank} of attempt {self.attempt_id}"
-
 
 class DeviceClaim(models.Model):
     """A live allocation's hold on a GPU, or on part of one. A trigger refuses to overbook it."""
@@ -293,9 +284,6 @@ class DeviceClaim(models.Model):
     )
     gpu = models.ForeignKey(Gpu, models.PROTECT, related_name="claims")
     share_mib = models.PositiveIntegerField(null=True, help_text="Empty for the whole GPU.")
-
-    def __str__(self) -> str:
-        return f"{self.gpu} for {self.allocation}"
 
 
 class Upload(models.Model):
@@ -309,9 +297,6 @@ class Upload(models.Model):
     class Meta:
         constraints = [models.UniqueConstraint(fields=["user", "digest"], name="uploaded_once")]
 
-    def __str__(self) -> str:
-        return self.digest
-
 
 class Outputs(models.Model):
     """A zip archive of the files that a job declared."""
@@ -319,9 +304,6 @@ class Outputs(models.Model):
     attempt = models.OneToOneField(Attempt, models.CASCADE, primary_key=True)
     data = models.BinaryField()
     made_at = models.DateTimeField(db_default=Now(), db_index=True)
-
-    def __str__(self) -> str:
-        return f"outputs of attempt {self.attempt_id}"
 
 
 class LogChunk(models.Model):
@@ -335,9 +317,6 @@ class LogChunk(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["attempt", "start"], name="logged_once")]
-
-    def __str__(self) -> str:
-        return f"bytes {self.start} to {self.end}"
 
 
 class PastUsage(models.Model):
@@ -355,9 +334,6 @@ class PastUsage(models.Model):
             models.UniqueConstraint(fields=["day", "project", "site", "model"], name="one_total")
         ]
 
-    def __str__(self) -> str:
-        return f"{self.model} on {self.day:%Y-%m-%d}"
-
 
 class Tally(models.Model):
     """Signed counts that a trigger appends as jobs change state. They sum to the true counts."""
@@ -365,9 +341,6 @@ class Tally(models.Model):
     project = models.ForeignKey(Project, **_LOOSE)
     state = models.TextField()
     jobs = models.BigIntegerField()
-
-    def __str__(self) -> str:
-        return f"{self.jobs:+} {self.state}"
 
 
 class Submission(models.Model):
@@ -381,6 +354,3 @@ class Submission(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["user", "key"], name="key_used_once")]
-
-    def __str__(self) -> str:
-        return self.key

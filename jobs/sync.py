@@ -4,7 +4,7 @@ Each answer holds the whole difference, so a lost one heals at the next call.
 """
 
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from django.db import transaction
@@ -30,8 +30,13 @@ _SYNC_NOTED_EVERY = timedelta(minutes=1)
 Own = dict[int, tuple[LiveAttempt, LiveAllocation]]  # by attempt
 
 
+class _Speaker(NamedTuple):
+    site: Site
+    node_id: int | None  # None for a gateway, and 0 for a node that has not been reported
+    instance: str  # empty for one that has only the site's token
+
+
 def sync(site: Site, request: SyncRequest, executor: Executor | None) -> SyncAnswer:
-    """With no executor, the caller has only the site's token."""
     [(node_id, failing_since, synced_at)] = sql.run(
         """SELECT id, failing_since, synced_at FROM sites_node
            WHERE site_id = %(site)s AND name = %(name)s""",
@@ -39,31 +44,32 @@ def sync(site: Site, request: SyncRequest, executor: Executor | None) -> SyncAns
         site=site.pk,
         name=request.node,
     ) or [(0 if request.node else None, None, None)]
-    instance = executor.instance if executor else ""
-    where, now = (site.pk, node_id), timezone.now()
-    seen = store.peek(*where)
-    if not (seen or request.node or site.placement == Site.PlacementMode.SITE):
+    speaker = _Speaker(site, node_id, executor.instance if executor else "")
+    before = store.peek(site.pk, node_id)
+    if not (before or request.node or site.placement == Site.PlacementMode.SITE):
         raise InvalidInput(f"{site} has device placement, so each node syncs itself", "node")
-    # Most syncs change nothing. Trying each on copies first spares those a lock and a commit.
-    own = _take(request, attempts := store.copies(seen), where, instance, now, site.lease_s)
-    start, unreadable = list[Assignment](), dict[int, str]()
-    if attempts != seen or any(each.may_be_started_by(instance) for _, each in own.values()):
-        with store.of_jobs([attempt.job_id for attempt in seen]) as attempts:
-            own = _take(request, attempts, where, instance, now := timezone.now(), site.lease_s)
-            start, unreadable = _hand_out(own, instance, now, site.lease_s)
-    if unreadable:
-        actions.park(unreadable)
 
-    if node_id:
-        unstarted = {attempt.id for attempt in seen if not attempt.started_at}
-        if failing_since and any(each.started_at for each in attempts if each.id in unstarted):
+    # Most syncs change nothing. Trying each on copies first spares those a lock and a commit.
+    after, start = store.copies(before), list[Assignment]()
+    own = _take(request, after, speaker)
+    if after != before or _due_to_start(own, speaker):
+        with store.of_jobs([attempt.job_id for attempt in before]) as after:
+            own = _take(request, after, speaker)
+            start, unreadable = _hand_out(own, speaker)
+        if unreadable:
+            actions.park(unreadable)
+        unstarted = {attempt.id for attempt in before if not attempt.started_at}
+        if failing_since and any(each.started_at for each in after if each.id in unstarted):
             quarantine.note_a_start(node_id)
-        if failed := [a.job_id for a, each in own.values() if each.observed == "start_failed"]:
-            quarantine.note_failures(node_id, failed, now)
-        if not (executor or (synced_at and now - synced_at < site.ttl / 3)):
-            _note_sync(Node, node_id, is_news=not synced_at or now - synced_at > site.ttl / 2)
-    if not site.synced_at or now - site.synced_at > _SYNC_NOTED_EVERY:
-        _note_sync(Site, site.pk, is_news=not site.synced_at)
+        failed = [
+            attempt.job_id for attempt, each in own.values() if each.observed == "start_failed"
+        ]
+        if node_id and failed:
+            quarantine.note_failures(node_id, failed, timezone.now())
+
+    _note_sync(Site, site.pk, site.synced_at, _SYNC_NOTED_EVERY)
+    if node_id and not executor:
+        _note_sync(Node, node_id, synced_at, site.ttl / 3, lasts=site.ttl)
     stale = [update for update in request.attempts if update.id not in own]
     stop = [key for key, (_, each) in own.items() if each.is_to_stop and not each.ended_at]
     return SyncAnswer(
@@ -97,28 +103,22 @@ def assignment_of(allocation: Allocation, lease_expires_at: datetime | None) -> 
     )
 
 
-def _take(
-    request: SyncRequest,
-    attempts: list[LiveAttempt],
-    where: tuple[int, int | None],
-    instance: str,
-    now: datetime,
-    lease_s: int,
-) -> Own:
-    """Apply the request to the executor's own allocations, and return those."""
+def _take(request: SyncRequest, attempts: list[LiveAttempt], speaker: _Speaker) -> Own:
+    """Apply the request to the speaker's own allocations, and return those."""
+    (site, node_id, instance), now = speaker, timezone.now()
     own = {
         attempt.id: (attempt, each)
         for attempt in attempts
         for each in attempt.live_allocations
-        if (each.site_id, each.node_id) == where
+        if (each.site_id, each.node_id) == (site.pk, node_id)
     }
     for update in (each for each in request.attempts if each.id in own):
         attempt, allocation = own[update.id]
         if not allocation.ended_at:
-            allocation.hand_out(instance, now, lease_s)
+            allocation.hand_out(instance, now, site.lease_s)
             attempt.observe(allocation, update, now)
         if not allocation.ended_at:
-            allocation.renew(now, lease_s)
+            allocation.renew(now, site.lease_s)
     for attempt, allocation in own.values():
         if request.leaving and allocation.may_be_started_by(instance):
             attempt.withdraw(allocation, now, "its node left")
@@ -127,17 +127,17 @@ def _take(
     return own
 
 
-def _hand_out(
-    own: Own, instance: str, now: datetime, lease_s: int
-) -> tuple[list[Assignment], dict[int, str]]:
+def _due_to_start(own: Own, speaker: _Speaker) -> list[tuple[LiveAttempt, LiveAllocation]]:
+    due = [pair for pair in own.values() if pair[1].may_be_started_by(speaker.instance)]
+    return due[:_MOST_STARTS]
+
+
+def _hand_out(own: Own, speaker: _Speaker) -> tuple[list[Assignment], dict[int, str]]:
     """What to start, and the jobs whose stored request cannot be read, with the cause."""
-    due = [pair for pair in own.values() if pair[1].may_be_started_by(instance)][:_MOST_STARTS]
-    if not due:
-        return [], {}
+    due, now, start, unreadable = _due_to_start(own, speaker), timezone.now(), [], {}
     rows = Allocation.objects.select_related("job__project").in_bulk([each.id for _, each in due])
-    start, unreadable = [], {}
     for attempt, allocation in due:
-        allocation.hand_out(instance, now, lease_s)
+        allocation.hand_out(speaker.instance, now, speaker.site.lease_s)
         try:
             start.append(assignment_of(rows[allocation.id], allocation.lease_expires_at))
         except msgspec.DecodeError as error:
@@ -146,10 +146,20 @@ def _hand_out(
     return start, unreadable
 
 
-@transaction.atomic
-def _note_sync(model: type[Site | Node], pk: int, *, is_news: bool) -> None:
-    """Brokerage prefers the places that something syncs for."""
+def _note_sync(
+    model: type[Site | Node],
+    pk: int,
+    last: datetime | None,
+    every: timedelta,
+    lasts: timedelta = timedelta.max,
+) -> None:
+    """Brokerage prefers what is attended, so it is told of a first sync, or one after a long gap."""
+    now = timezone.now()
+    if last and now - last < every:
+        return
     row: QuerySet[Any] = model.objects.filter(pk=pk)
-    if row.select_for_update(no_key=True, skip_locked=True).exists():
-        row.update(synced_at=timezone.now())
-        changes.record(Topic.SITE if model is Site else Topic.NODE, [pk] if is_news else [])
+    with transaction.atomic():
+        if row.select_for_update(no_key=True, skip_locked=True).exists():
+            row.update(synced_at=now)
+            if not last or now - last > lasts / 2:
+                changes.record(Topic.SITE if model is Site else Topic.NODE, [pk])

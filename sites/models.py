@@ -211,9 +211,6 @@ class Report(models.Model):
             models.UniqueConstraint(fields=["node", "source", "origin"], name="latest_report")
         ]
 
-    def __str__(self) -> str:
-        return f"{self.source} ({self.origin})"
-
 
 class Snapshot(models.Model):
     """A node's facts, written whenever they change."""
@@ -222,9 +219,6 @@ class Snapshot(models.Model):
     taken_at = models.DateTimeField(db_index=True)
     facts = models.JSONField()
     differences = models.JSONField()
-
-    def __str__(self) -> str:
-        return f"{self.taken_at:%Y-%m-%d %H:%M:%S}"
 
 
 class StoredClass(models.Model):
@@ -235,9 +229,6 @@ class StoredClass(models.Model):
 
     class Meta:
         verbose_name = "GPU class"
-
-    def __str__(self) -> str:
-        return self.value.title
 
     @cached_property
     def value(self) -> GpuClass:
@@ -292,9 +283,6 @@ class NodeMapEntry(models.Model):
             models.UniqueConstraint(fields=["site", "node_name"], name="one_model_per_node")
         ]
 
-    def __str__(self) -> str:
-        return self.node_name
-
 
 class PilotHost(models.Model):
     """What PanDA's pilots said of a host that is, or may turn out to be, in this site."""
@@ -309,9 +297,6 @@ class PilotHost(models.Model):
         constraints = [
             models.UniqueConstraint(fields=["facility", "node_name", "site"], name="pilot_host")
         ]
-
-    def __str__(self) -> str:
-        return self.node_name
 
 
 # The three views below are the only definition of availability. Brokerage, the API, the admin and
@@ -333,9 +318,6 @@ class NodeStatus(models.Model):
     class Meta:
         managed = False
 
-    def __str__(self) -> str:
-        return self.closed_because or "open"
-
 
 class GpuStatus(models.Model):
     """Whether a GPU is free."""
@@ -349,9 +331,6 @@ class GpuStatus(models.Model):
 
     class Meta:
         managed = False
-
-    def __str__(self) -> str:
-        return self.state
 
 
 class Summary(models.Model):
@@ -370,6 +349,3 @@ class Summary(models.Model):
     class Meta:
         managed = False
         verbose_name_plural = "GPU summary"
-
-    def __str__(self) -> str:
-        return f"{self.gpus} x {self.gpu_class}"

@@ -53,7 +53,7 @@ def attention(site_ids: Collection[int] | None) -> Panel:
         *_clashes(own(Executor.objects.select_related("site"))),
         *_nodes(own(Node.objects.prefetch_related("site")), site_ids),
         *_sites(sites),
-        *islice(_barring_nodes(sites.filter(placement=Site.PlacementMode.SITE)), _NAMED * 2),
+        *islice(_lesser_nodes(sites.filter(placement=Site.PlacementMode.SITE)), _NAMED * 2),
         *_flagged(own(Job.objects.flagged())),
     ]
     return Panel("Needs attention", ["Problem", "Where", "What to know"], rows, "Nothing does.")
@@ -91,7 +91,7 @@ def _sites(sites: QuerySet[Site]) -> Iterator[Row]:
         ]
 
 
-def _barring_nodes(batch_sites: QuerySet[Site]) -> Iterator[Row]:
+def _lesser_nodes(batch_sites: QuerySet[Site]) -> Iterator[Row]:
     """A batch system may put a job anywhere, so a few lesser nodes turn jobs away from all."""
     by_site = defaultdict[int, list[Summary]](list)
     site_ids = list(batch_sites.values_list("pk", flat=True))

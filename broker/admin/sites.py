@@ -126,27 +126,10 @@ def _summary(site: Site) -> Panel:
         vram = f"{gpu.sold_gb}GB ({gpu.vram_mib} MiB)" if gpu.vram_mib else None
         model = gpu.model and gpu.model + " (MIG)" * gpu.mig
         known = (model, vram, gpu.microarchitecture, gpu.compute_capability, gpu.cuda, gpu.driver)
-        rows.append(
-            [
-                *(value or "unknown" for value in known),
-                row.nodes,
-                row.free,
-                row.busy,
-                row.out_of_service,
-            ]
-        )
-    headings = [
-        "Model",
-        "VRAM",
-        "Microarchitecture",
-        "Capability",
-        "CUDA",
-        "Driver",
-        "Nodes",
-        "Free",
-        "Busy",
-        "Out of service",
-    ]
+        counts = (row.nodes, row.free, row.busy, row.out_of_service)
+        rows.append([*(value or "unknown" for value in known), *counts])
+    headings = ["Model", "VRAM", "Microarchitecture", "Capability", "CUDA", "Driver"]
+    headings += ["Live nodes", "Free", "Busy", "Out of service"]
     return Panel(
         "GPU summary",
         headings,

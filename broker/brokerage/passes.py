@@ -118,26 +118,16 @@ def _write(cache: Cache, groups: list[Group]) -> None:
     fleet = cache.scheduler.fleet
     model_of = functools.cache(fleet.kinds.name)
     allocations = [
-        store.NewAllocation(
-            job_id=booking.job_id,
-            rank=booking.rank,
-            project_id=booking.project_id,
-            site_id=booking.site_id,
-            node_id=booking.node_id,
-            gpu_ids=booking.gpu_ids,
-            class_ids=booking.class_ids,
-            share_mib=booking.share_mib,
-            micro_gpus=booking.micro_gpus,
-            cpu_milli=booking.cpu_milli,
-            memory_mib=booking.memory_mib,
-            node_name=choice.place.node_name or "",
-            device_ids=[gpu.device_id for gpu in choice.devices],
-            gpu_count=choice.demand.count,
-            model=model_of(booking.class_ids) if choice.demand.count else "",
-            alternative=choice.alternative if choice.demand.count else None,
-            candidates=choice.candidates,
-            lease_s=fleet.sites[booking.site_id].facts.lease_s,
-        )
+        {
+            **msgspec.structs.asdict(booking),
+            "node_name": choice.place.node_name or "",
+            "device_ids": [gpu.device_id for gpu in choice.devices],
+            "gpu_count": choice.demand.count,
+            "model": model_of(booking.class_ids) if choice.demand.count else "",
+            "alternative": choice.alternative if choice.demand.count else None,
+            "candidates": choice.candidates,
+            "lease_s": fleet.sites[booking.site_id].facts.lease_s,
+        }
         for group in groups
         for booking, choice in group.placements
     ]

@@ -15,10 +15,10 @@ from typing import Self
 import httpx
 
 from broker.stack.backups import restore
-from broker.stack.errors import StackError
 from broker.stack.processes import Child, stop_together, wait_until
 from broker.stack.roles import Role
 from broker.stack.servers import Postgres, RedisServer
+from gpubroker.errors import Refusal
 from gpubroker.private_files import kept_secret, write_private
 
 _ENVIRONMENT_FILE = "environment.json"
@@ -109,9 +109,9 @@ class LocalStack:
             lock = undo.enter_context((self.data_dir / "lock").open("w"))
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise StackError(f"another gpubroker is running on {self.data_dir}") from None
+            raise Refusal(f"another gpubroker is running on {self.data_dir}") from None
         except OSError as error:
-            raise StackError(f"cannot keep data in {self.data_dir}: {error.strerror}") from None
+            raise Refusal(f"cannot keep data in {self.data_dir}: {error.strerror}") from None
 
     def _host_names(self) -> list[str]:
         if self.host in _EVERY_ADDRESS:
@@ -129,9 +129,7 @@ def environment_of(data_dir: Path) -> dict[str, str]:
     try:
         env: dict[str, str] = json.loads((data_dir / _ENVIRONMENT_FILE).read_text())
     except FileNotFoundError:
-        raise StackError(
-            f"no stack is running on {data_dir}; start one with `gpubroker up`"
-        ) from None
+        raise Refusal(f"no stack is running on {data_dir}; start one with `gpubroker up`") from None
     return env
 
 
@@ -143,7 +141,7 @@ def _free_port(host: str, port: int) -> int:
             return int(probe.getsockname()[1])
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
-        raise StackError(f"cannot listen on {host} port {port}: {cause}") from None
+        raise Refusal(f"cannot listen on {host} port {port}: {cause}") from None
 
 
 def _is_healthy(client: httpx.Client) -> bool:

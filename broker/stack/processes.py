@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from broker.stack.errors import StackError
+from gpubroker.errors import Refusal
 
 _PR_SET_PDEATHSIG = 1
 _RESTART_PAUSE_S = 1
@@ -82,9 +82,9 @@ class Child:
         self.process.wait()
         self.process = None
 
-    def failure(self, what: str) -> StackError:
+    def failure(self, what: str) -> Refusal:
         tail = self.log.read_text(errors="replace").splitlines()[-15:]
-        return StackError("\n".join([f"{self.name} {what}. The end of {self.log}:", *tail]))
+        return Refusal("\n".join([f"{self.name} {what}. The end of {self.log}:", *tail]))
 
     def _kill_leftovers(self) -> None:
         if self.process:

@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-from broker.stack.errors import StackError
+from gpubroker.errors import Refusal
 
 POSTGRES_MAJOR = 17
 _PACKAGES = [f"postgresql {POSTGRES_MAJOR}.*", "redis-server >=7"]
@@ -51,7 +51,7 @@ async def _install(prefix: Path, cache: Path) -> None:
         )
         await rattler.install(records, prefix, cache_dir=cache / "packages", show_progress=False)
     except Exception as error:  # rattler's errors share no base class
-        raise StackError(
+        raise Refusal(
             f"could not install from conda-forge: {error}\n"
             "To use servers of your own, set DATABASE_URL and REDIS_URL."
         ) from None

@@ -13,9 +13,9 @@ from typing import Any
 import psycopg
 from redis import Redis, RedisError
 
-from broker.stack.errors import StackError
 from broker.stack.processes import Child, wait_until
 from broker.stack.programs import programs_dir
+from gpubroker.errors import Refusal
 from gpubroker.private_files import kept_secret, write_private
 
 _DATABASE_ACCOUNT = "gpubroker-db"
@@ -140,7 +140,7 @@ def _database_account() -> pwd.struct_passwd:
     try:
         return pwd.getpwnam(_DATABASE_ACCOUNT)
     except KeyError:
-        raise StackError(
+        raise Refusal(
             f"PostgreSQL will not run as root; create the account {_DATABASE_ACCOUNT}, "
             "or run this as an ordinary user"
         ) from None

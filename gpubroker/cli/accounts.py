@@ -9,6 +9,7 @@ from gpubroker.cli import flag_values
 from gpubroker.cli.connection import connect
 from gpubroker.cli.flag_values import given
 from gpubroker.cli.output import AsJson, print_json, print_table, say
+from gpubroker.protocol import path
 
 commands = typer.Typer()
 PANEL = "Administration"
@@ -93,8 +94,6 @@ def set_user(
     as_json: AsJson = False,
 ) -> None:
     """Change a user."""
-    from gpubroker.transport import path
-
     body = given(
         projects=project,
         managed_sites=manages,

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpubroker.cli.imports import PANEL
-from gpubroker.cli.output import harmless
+from gpubroker.cli.output import harmless, remark
 from gpubroker.errors import InvalidInput, in_field
 
 if TYPE_CHECKING:
@@ -145,10 +145,8 @@ def gateway(
     driver = SlurmDriver(state.root / "attempts" / "psij", partition, account, gpu_vendor)
     loop = SyncLoop(session, state, driver, accounts)
     received = _catch_signals(loop.changed)
-    logging.getLogger(__name__).info("serving %s through %s, from %s", site, scheduler, state.root)
-    logging.getLogger(__name__).info(
-        "the batch nodes must see that directory; --state-dir moves it"
-    )
+    remark(f"Serving {site} through {scheduler}, from {state.root}.")
+    remark("The batch nodes must see that directory; --state-dir moves it.")
     loop.run(until=lambda: bool(received))
     session.close()
 

@@ -8,6 +8,7 @@ import typer
 
 from gpubroker.cli.connection import connect
 from gpubroker.cli.output import AsJson, print_json, print_table, remark
+from gpubroker.protocol import path
 
 commands = typer.Typer()
 PANEL = "The fleet"
@@ -76,8 +77,6 @@ def _takes(site: dict[str, object]) -> str:
 @commands.command(rich_help_panel=PANEL)
 def nodes(site: Annotated[str, typer.Option()], as_json: AsJson = False) -> None:
     """List a site's nodes, and what is wrong with any."""
-    from gpubroker.transport import path
-
     rows = list(connect().pages(path("sites", site, "nodes")))
     if as_json:
         print_json(rows)

@@ -8,6 +8,7 @@ import typer
 from gpubroker.cli.connection import connect
 from gpubroker.cli.output import AsJson, counted, print_json, print_table, remark, say
 from gpubroker.errors import BrokerError, InvalidInput
+from gpubroker.protocol import path
 
 commands = typer.Typer()
 PANEL = "Running a site"
@@ -42,8 +43,6 @@ def import_files(
 ) -> None:
     """Take hardware from nvidia-smi, rocm-smi, amd-smi, Kubernetes, Slurm or CRIC."""
     import gzip
-
-    from gpubroker.transport import path
 
     if node and len(files or ()) > 1:
         raise InvalidInput("--node names one node; with several files, each file's name is used")

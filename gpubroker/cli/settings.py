@@ -12,6 +12,7 @@ from gpubroker.cli.connection import connect
 from gpubroker.cli.flag_values import given
 from gpubroker.cli.output import AsJson, print_json, print_table, say
 from gpubroker.errors import InvalidInput, quoted
+from gpubroker.protocol import path
 
 commands = typer.Typer()
 site = typer.Typer(help="Add or change a site.", no_args_is_help=True)
@@ -79,8 +80,6 @@ def save_site(
 @site.command("reset-gateway")
 def reset_gateway(name: str, reason: Reason = None) -> None:
     """Forget its gateway's credential, so that another can enrol."""
-    from gpubroker.transport import path
-
     connect().call("POST", path("sites", name, "reset-executor"), {}, query={"reason": reason})
 
 
@@ -132,8 +131,6 @@ def list_projects(as_json: AsJson = False) -> None:
 @node.command("reset", help="Forget its agent's credential, so that another can enrol.")
 @node.command("remove", help="Forget it, until it reports again.")
 def change_node(context: typer.Context, name: str, site_name: Site, reason: Reason = None) -> None:
-    from gpubroker.transport import path
-
     address = path("sites", site_name, "nodes", name)
     call = partial(connect().call, query={"reason": reason})
     match context.info_name:
@@ -155,8 +152,6 @@ def _save(
     reason: str | None,
     as_json: bool,
 ) -> None:
-    from gpubroker.transport import path
-
     call = partial(connect().call, query={"reason": reason})
     if is_new := context.info_name == "add":
         saved = call("POST", f"{noun}s", {"name": name} | fields)

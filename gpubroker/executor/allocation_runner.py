@@ -13,10 +13,10 @@ import msgspec
 from gpubroker.errors import BrokerError, CannotStart, InvalidInput
 from gpubroker.executor import job_files
 from gpubroker.executor.accounts import Accounts
-from gpubroker.executor.drivers import Driver, Status
+from gpubroker.executor.drivers import Driver
 from gpubroker.executor.session import Session
 from gpubroker.executor.state_dir import Folder, erase
-from gpubroker.protocol.sync import Assignment
+from gpubroker.protocol.sync import Assignment, Status
 
 logger = logging.getLogger(__name__)
 

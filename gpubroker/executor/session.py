@@ -9,8 +9,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from gpubroker.errors import BrokerError, Unreachable
+from gpubroker.protocol import path
 from gpubroker.protocol.sync import SESSION_HEADER, SessionRequest
-from gpubroker.transport import Transport, path
+from gpubroker.transport import Transport
 
 
 class Session:

@@ -14,10 +14,10 @@ from gpubroker.errors import BrokerError, Unreachable
 from gpubroker.executor import shim
 from gpubroker.executor.accounts import Accounts
 from gpubroker.executor.allocation_runner import AllocationRunner
-from gpubroker.executor.drivers import Driver, Status
+from gpubroker.executor.drivers import Driver
 from gpubroker.executor.session import Session
 from gpubroker.executor.state_dir import Folder, StateDir
-from gpubroker.protocol.sync import StatusUpdate, SyncAnswer, SyncRequest
+from gpubroker.protocol.sync import Status, StatusUpdate, SyncAnswer, SyncRequest
 
 logger = logging.getLogger(__name__)
 
@@ -108,8 +108,8 @@ class SyncLoop:
 
     def _tell(self, statuses: Mapping[int, Status], *, leaving: bool = False) -> SyncAnswer:
         updates = [
-            StatusUpdate(key, each.state, each.exit_code, _line(each.message), _line(each.batch_id))
-            for key, each in statuses.items()
+            StatusUpdate(s.state, s.exit_code, _line(s.message), _line(s.batch_id), id=key)
+            for key, s in statuses.items()
         ]
         request = SyncRequest(self._session.node, updates, leaving)
         return msgspec.convert(self._session.post("sync", request), SyncAnswer)

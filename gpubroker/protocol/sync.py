@@ -35,10 +35,9 @@ class OpenedSession(Struct):
     session: str
 
 
-class StatusUpdate(Struct, frozen=True):
-    """What an executor observes of its allocation of the attempt `id`."""
+class Status(Struct, frozen=True):
+    """What an executor observes of an allocation."""
 
-    id: Id
     state: Observed
     exit_code: Annotated[int, Meta(ge=-(2**31), le=2**31 - 1)] | None = None
     message: Line | None = None
@@ -47,6 +46,10 @@ class StatusUpdate(Struct, frozen=True):
     @property
     def is_final(self) -> bool:
         return self.state not in ("queued", "running")
+
+
+class StatusUpdate(Status, frozen=True, kw_only=True):
+    id: Id  # the attempt's
 
 
 class SyncRequest(Struct, frozen=True):

@@ -1,6 +1,6 @@
 """Creates attempts, and locks and saves the live ones. A job's row is the lock for them all."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,32 +15,11 @@ from jobs.lifecycle.transitions import LiveAllocation, LiveAttempt
 _FEW = 20  # a larger write is worth a plan of its own
 
 
-class NewAllocation(Struct, gc=False):
-    """Those of one job make one attempt, and agree on the fields from `project_id` on."""
+def assign(allocations: Sequence[Mapping[str, object]], author: str) -> None:
+    """Make an attempt of each job's allocations, which agree on the columns from `project_id` on.
 
-    job_id: int
-    rank: int
-    node_id: int | None
-    node_name: str
-    gpu_ids: Sequence[int]
-    device_ids: Sequence[str]
-    class_ids: Sequence[int]
-    gpu_count: int
-    share_mib: int | None
-    micro_gpus: int
-    cpu_milli: int
-    memory_mib: int
-
-    project_id: int
-    site_id: int
-    model: str
-    alternative: int | None
-    candidates: int
-    lease_s: int
-
-
-def assign(allocations: Sequence[NewAllocation], author: str) -> None:
-    """In one statement. The caller has locked the jobs, and knows that they wait."""
+    The caller has locked the jobs, and knows that they wait.
+    """
     recording = changes.recording(Topic.JOB, "ARRAY(SELECT job_id FROM attempts)", "%(author)s")
     sql.run(
         f"""WITH planned AS MATERIALIZED (

@@ -144,7 +144,7 @@ class LiveAttempt(Struct):
         if update.state in ("succeeded", "failed"):
             # It may have started and ended between two syncs.
             self.started_at = self.started_at or allocation.renewed_at
-        # Late news of an ordinary exit is not a time-out. Codes from 128 mean a signal.
+        # An ordinary exit that is reported late is not a time-out. Codes from 128 mean a signal.
         is_own_exit = update.state == "failed" and 0 < (code or 0) < 128
         if update.state == "succeeded" and not code:
             state, message = State.SUCCEEDED, "finished"

@@ -31,7 +31,7 @@ DEVICES = st.lists(
     ),
     max_size=4,
 )
-NEWS = st.sampled_from(["running", "running", "succeeded", "failed", "start_failed", "stopped"])
+OBSERVED = st.sampled_from(["running", "running", "succeeded", "failed", "start_failed", "stopped"])
 
 
 class Broker(RuleBasedStateMachine):
@@ -69,7 +69,7 @@ class Broker(RuleBasedStateMachine):
     def set_cap(self, cap):
         self.cap = self.api.patch("sites/uni", max_gpus=cap)["max_gpus"]
 
-    @rule(which=st.integers(0, 5), state=NEWS)
+    @rule(which=st.integers(0, 5), state=OBSERVED)
     def sync(self, which, state):
         """The latest attempts, whether they are live or stale."""
         for allocation in Allocation.objects.order_by("-pk")[which : which + 1]:

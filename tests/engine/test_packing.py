@@ -14,7 +14,7 @@ def test_small_jobs_leave_an_empty_node_whole():
 
 
 @pytest.mark.parametrize("change", ["remove", "drain", "shrink"])
-def test_an_empty_node_is_still_found_when_its_twin_changes(change):
+def test_an_empty_node_is_still_found_when_another_of_its_class_changes(change):
     world = World()
     for name in "abc":
         world.node(name, 2)

@@ -105,8 +105,8 @@ class Calls:
         return self.post(f"sites/{site}/sync", {"node": node, "attempts": attempts})
 
     def tell(self, assignment, state, **more):
-        news = {"id": assignment["attempt"], "state": state} | more
-        return self.sync(assignment["node"], news, site=assignment["site"])
+        update = {"id": assignment["attempt"], "state": state} | more
+        return self.sync(assignment["node"], update, site=assignment["site"])
 
 
 class InProcess(Calls):

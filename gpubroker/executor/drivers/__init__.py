@@ -4,22 +4,11 @@ The executor does all the rest: sessions, syncs, leases, uploads, logs and outpu
 gateway, write a `Driver` in this package and offer it in `gpubroker.cli.executors.gateway`.
 """
 
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from gpubroker.executor.privileges import Account
 from gpubroker.executor.state_dir import Folder
-from gpubroker.protocol.sync import Observed
-
-
-class Status(NamedTuple):
-    state: Observed
-    exit_code: int | None = None
-    message: str | None = None
-    batch_id: str | None = None
-
-    @property
-    def is_final(self) -> bool:
-        return self.state not in ("queued", "running")
+from gpubroker.protocol.sync import Status
 
 
 class Driver(Protocol):

@@ -15,11 +15,11 @@ import psutil
 from gpubroker.errors import CannotStart
 from gpubroker.executor import accounts, containers, environment, log_ring, shim
 from gpubroker.executor.containers import Launch
-from gpubroker.executor.drivers import Status
 from gpubroker.executor.hardware import Hardware
 from gpubroker.executor.privileges import Account
 from gpubroker.executor.state_dir import Folder
 from gpubroker.protocol.images import runtimes_for
+from gpubroker.protocol.sync import Observed, Status
 
 logger = logging.getLogger(__name__)
 
@@ -73,7 +73,10 @@ class NodeDriver:
             process.wait()
         if (folder.control / shim.RESULT).exists():
             with suppress(msgspec.DecodeError, OSError):
-                return msgspec.json.decode((folder.control / shim.RESULT).read_bytes(), type=Status)
+                result = (folder.control / shim.RESULT).read_bytes()
+                return Status(
+                    *msgspec.json.decode(result, type=tuple[Observed, int | None, str | None])
+                )
             folder.unreadable.add(shim.RESULT)
         logger.warning(
             "attempt %s lost its shim: %s",

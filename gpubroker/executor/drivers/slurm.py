@@ -17,16 +17,17 @@ from datetime import timedelta
 from pathlib import Path
 
 import psij
+from msgspec.structs import replace
 from psij.executors.batch.slurm import SlurmExecutorConfig
 
 from gpubroker.errors import CannotStart
 from gpubroker.executor import containers, environment, log_ring
 from gpubroker.executor.accounts import name_of
-from gpubroker.executor.drivers import Status
 from gpubroker.executor.privileges import Account
 from gpubroker.executor.state_dir import Folder, text_of
 from gpubroker.private_files import write_private
 from gpubroker.protocol.log_limits import CHUNK_BYTES
+from gpubroker.protocol.sync import Status
 
 logger = logging.getLogger(__name__)
 
@@ -113,7 +114,7 @@ class SlurmDriver:
     def status(self, folder: Folder) -> Status:
         native_id = text_of(folder.control / "claim/id") or text_of(folder.control / "submitted")
         status = _ended(folder) or self._follow(folder.control, native_id)
-        return status._replace(batch_id=native_id or None)
+        return replace(status, batch_id=native_id or None)
 
     def _follow(self, control: Path, native_id: str) -> Status:
         if ((control / "stop").exists() and not (control / "cancelled").exists()) or not native_id:
