@@ -46,5 +46,5 @@ class Caller:
         return self.is_admin or site_id in self.managed_site_ids
 
     def speaks_for(self, site_id: int) -> bool:
-        """May report hardware and enrol executors for the site."""
+        """May describe the site's hardware."""
         return self.is_admin or site_id in self.own_site_ids

@@ -2,7 +2,9 @@
 
 import os
 import secrets
+from contextlib import suppress
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 
 def write_private(path: Path, text: str) -> None:
@@ -14,9 +16,11 @@ def write_private(path: Path, text: str) -> None:
 
 
 def kept_secret(path: Path) -> str:
-    """Generated on first use."""
+    """Generated on first use. Processes that race to do so all get the same one."""
     if not path.exists():
-        write_private(path, secrets.token_urlsafe(48) + "\n")
-        with path.open() as file:
-            os.fsync(file)  # a power cut must not lose what others now expect of us
+        with NamedTemporaryFile("w", dir=path.parent, prefix=".") as draft:
+            print(secrets.token_urlsafe(48), file=draft, flush=True)
+            os.fsync(draft)  # a power cut must not lose what others will expect of us
+            with suppress(FileExistsError):
+                path.hardlink_to(draft.name)
     return path.read_text().strip()

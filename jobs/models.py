@@ -241,7 +241,7 @@ class Allocation(models.Model):
     desired = models.TextField(choices=Desired, db_default=Desired.RUN)
     stop_reason = models.TextField(db_default="")
     handed_out_at = models.DateTimeField(null=True)
-    handed_to = models.TextField(db_default="", help_text="No other instance may start it.")
+    handed_to = models.TextField(db_default="", help_text="The only instance that may act on it.")
     renewed_at = models.DateTimeField(db_default=Now())
     lease_expires_at = models.DateTimeField(null=True, help_text="Empty once it has ended.")
     flagged_at = models.DateTimeField(null=True, help_text="Its gateway fell silent.")

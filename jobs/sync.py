@@ -61,11 +61,11 @@ def sync(site: Site, request: SyncRequest, executor: Executor | None) -> SyncAns
         unstarted = {attempt.id for attempt in before if not attempt.started_at}
         if failing_since and any(each.started_at for each in after if each.id in unstarted):
             quarantine.note_a_start(node_id)
-        failed = [
-            attempt.job_id for attempt, each in own.values() if each.observed == "start_failed"
-        ]
+        failed = {
+            a.job_id: each.ended_at for a, each in own.values() if each.observed == "start_failed"
+        }
         if node_id and failed:
-            quarantine.note_failures(node_id, failed, timezone.now())
+            quarantine.note_failures(node_id, failed, min(filter(None, failed.values())))
 
     _note_sync(Site, site.pk, site.synced_at, _SYNC_NOTED_EVERY)
     if node_id and not executor:
@@ -110,7 +110,7 @@ def _take(request: SyncRequest, attempts: list[LiveAttempt], speaker: _Speaker) 
         attempt.id: (attempt, each)
         for attempt in attempts
         for each in attempt.live_allocations
-        if (each.site_id, each.node_id) == (site.pk, node_id)
+        if (each.site_id, each.node_id) == (site.pk, node_id) and each.handed_to in ("", instance)
     }
     for update in (each for each in request.attempts if each.id in own):
         attempt, allocation = own[update.id]
@@ -153,7 +153,7 @@ def _note_sync(
     every: timedelta,
     lasts: timedelta = timedelta.max,
 ) -> None:
-    """Brokerage prefers what is attended, so it is told of a first sync, or one after a long gap."""
+    """Brokerage prefers attended places, so it is told of a first sync, or one after a gap."""
     now = timezone.now()
     if last and now - last < every:
         return

@@ -1,6 +1,6 @@
 """Who may act as a node, or as a site's gateway.
 
-A token that speaks for the site enrols an executor, which brings a credential of its own. From then
+The site's token enrols an executor, which brings a credential of its own. From then
 on only that credential opens a session under the name, and only the newest session is answered.
 """
 
@@ -41,7 +41,7 @@ def open_session(site: Site, asked: SessionRequest, by: Actor) -> str:
             refusal = _not_yours(executor)
         elif (
             executor.session_digest
-            and executor.instance != asked.instance
+            and (executor.instance, executor.boot) != (asked.instance, asked.boot)
             and _lives(executor, asked)
         ):
             refusal = Conflict(
@@ -50,11 +50,12 @@ def open_session(site: Site, asked: SessionRequest, by: Actor) -> str:
             )
         else:
             executor.session_digest, executor.seen_at = digest(secret), timezone.now()
-            executor.instance, executor.host = asked.instance, asked.host
-            executor.is_pilot = asked.pilot
+            executor.instance, executor.boot = asked.instance, asked.boot
+            executor.host, executor.is_pilot = asked.host, asked.pilot
             executor.save()
             _announce(executor)
-            if is_new and not asked.pilot:
+            # Pilots come and go, so only one that takes over a known node is worth an entry.
+            if is_new and (not asked.pilot or site.nodes.filter(name=asked.node or "").exists()):
                 journal.record(by, f"enrolled {executor}, on {asked.host}", site.pk)
             return secret
         _note_clash(executor, f"another on {asked.host or 'an unknown host'}", by)
@@ -78,9 +79,16 @@ def acting_as(site: Site, node: str | None, caller: Caller, session: str) -> Exe
             return executor
     if session:
         raise PermissionDenied("this session has ended, or is another node's")
-    if caller.site_id is None and not caller.is_admin:
-        raise PermissionDenied("only the site's token or an administrator may do this")
+    require_sites_token(caller)
     return None
+
+
+def require_sites_token(caller: Caller) -> None:
+    """An executor is sent jobs' variables and files, which a manager may not see."""
+    if caller.site_id is None and not caller.is_admin:
+        raise PermissionDenied(
+            "this takes the site's token; `gpubroker token add --site` gives one"
+        )
 
 
 def refuse_enrolled(site: Site, nodes: list[str]) -> None:

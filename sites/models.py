@@ -180,6 +180,7 @@ class Executor(models.Model):
 
     session_digest = models.TextField(blank=True, help_text="Empty once it has signed off.")
     instance = models.TextField()
+    boot = models.TextField(blank=True)
     host = models.TextField(blank=True)
     is_pilot = models.BooleanField(default=False)
     seen_at = models.DateTimeField(db_default=Now())

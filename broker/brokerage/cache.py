@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
-import msgspec
 from django.conf import settings
 
 from broker.brokerage import queries
@@ -126,15 +125,14 @@ class Cache:
         for row in rows:
             try:
                 job = row.as_waiting()
-            except msgspec.DecodeError as error:
+                if row.id > self._newest_job_id:
+                    self._newest_job_id = row.id
+                    self.scheduler.workload.observe(job.requirement)
                 if row.is_waiting:
-                    self.scheduler.park(row.id, f"its requirement cannot be read: {error}")
-                continue
-            if row.is_waiting:
-                self.scheduler.queue.add(job)
-            if row.id > self._newest_job_id:
-                self._newest_job_id = row.id
-                self.scheduler.workload.observe(job.requirement)
+                    self.scheduler.queue.add(job)
+            except Exception as error:
+                if row.is_waiting:
+                    self.scheduler.park(row.id, f"it could not be loaded: {error!r}")
 
     def _load_what_they_refer_to(self, rows: list[QueueRow], bookings: list[Booking]) -> None:
         project_ids = {row.project_id for row in rows} | {each.project_id for each in bookings}

@@ -104,7 +104,8 @@ def nodes(ids: Collection[int], site_ids: Collection[int]) -> list[NodeRow]:
                'id', n.id, 'site_id', n.site_id, 'name', n.name, 'gpus_known', n.gpus_known,
                'cpu_milli', n.cpu_milli, 'memory_mib', n.memory_mib, 'cpu_arch', n.cpu_arch,
                'runtimes', n.runtimes, 'is_failing', n.failing_since IS NOT NULL,
-               'is_attended', attended_until IS NOT NULL, 'closed_because', closed_because,
+               'is_attended', attended_until IS NOT NULL, 'is_enrolled', is_enrolled,
+               'closed_because', closed_because,
                'closed_detail', CASE closed_because WHEN 'quarantined' THEN quarantine_reason
                                     WHEN 'node_unavailable' THEN unavailable ELSE '' END,
                'silent_since', CASE WHEN NOT is_live THEN date_part('epoch', n.reported_at) END,

@@ -156,7 +156,7 @@ def _set_up(
 ) -> tuple["Session", "StateDir"]:
     from gpubroker.executor.accounts import hide_token
     from gpubroker.executor.session import Session
-    from gpubroker.executor.state_dir import StateDir, text_of
+    from gpubroker.executor.state_dir import StateDir, machine_id
     from gpubroker.private_files import kept_secret
     from gpubroker.protocol.sync import SessionRequest
     from gpubroker.transport import Transport
@@ -173,13 +173,13 @@ def _set_up(
     # Attempt ids mean nothing to another broker, site or node, so each has its own directory.
     name, served = node or "gateway", hashlib.sha256(f"{broker.url} {site}".encode()).hexdigest()
     # A gateway's directory is shared, so it may move to another machine.
-    machine_id = text_of(Path("/sys/class/dmi/id/product_uuid")) if node else ""
+    machine = machine_id() if node else ""
     state = StateDir(
-        base / f"{name}-{served[:8]}", machine_id, for_other_accounts=accounts.are_separate
+        base / f"{name}-{served[:8]}", machine, for_other_accounts=accounts.are_separate
     )
     # The credential is beside that directory, so that it outlasts a change of address.
     credential = kept_secret(base / f"{name}.credential")
-    request = SessionRequest(credential, state.instance, node, pilot=pilot)
+    request = SessionRequest(credential, state.instance, node, state.boot, pilot=pilot)
     return Session(broker, site, request), state
 
 

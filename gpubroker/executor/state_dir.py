@@ -67,7 +67,7 @@ def erase(*paths: Path) -> None:
 
 
 class StateDir:
-    def __init__(self, root: Path, machine_id: str, *, for_other_accounts: bool) -> None:
+    def __init__(self, root: Path, machine: str, *, for_other_accounts: bool) -> None:
         self.root = root = root.resolve()
         umask = os.umask(0o022)
         root.mkdir(0o711, parents=True, exist_ok=True)
@@ -84,23 +84,23 @@ class StateDir:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InvalidInput(f"another agent or gateway is using {root}") from None
-        # `_owner` differs in a copy of this directory. `instance` differs after a reboot too.
-        held = os.fstat(self._lock.fileno())
-        self._owner = f"{machine_id}:{held.st_ino}"
+        # A copy of this directory is another instance. Within one `boot`, the lock shows that
+        # no earlier process of this instance is left.
+        self.instance = f"{machine}:{os.fstat(self._lock.fileno()).st_ino}"
         boot = text_of(Path("/proc/sys/kernel/random/boot_id")) or psutil.boot_time()
-        self.instance = f"{self._owner}:{root.stat().st_dev}:{boot}"
+        self.boot = f"{boot}:{root.stat().st_dev}"
 
     def create(self, assignment: Assignment) -> Folder:
         folder = self._folder(assignment)
         folder.control.mkdir(0o700, exist_ok=True)
-        write_private(folder.control / _OWNER, self._owner)
+        write_private(folder.control / _OWNER, self.instance)
         write_private(folder.control / _ASSIGNMENT, msgspec.json.encode(assignment).decode())
         return folder
 
     def found(self) -> Iterator[Folder]:
         """What an earlier run left, without what came here in a copy of another's directory."""
         for control in self.root.glob("attempts/[1-9]*/"):
-            if text_of(control / _OWNER) not in ("", self._owner):
+            if text_of(control / _OWNER) not in ("", self.instance):
                 logger.warning("%s was copied from elsewhere, so it is left alone", control)
             elif control.name.isdecimal():
                 yield self._read(control)
@@ -123,6 +123,13 @@ class StateDir:
     def _folder(self, assignment: Assignment) -> Folder:
         name = f"{assignment.attempt}"
         return Folder(assignment, self.root / "attempts" / name, self.root / "jobs" / name)
+
+
+def machine_id() -> str:
+    """The same after a reboot, and different on a clone. Only root may read the first choice."""
+    cards = sorted(Path("/sys/class/net").glob("*/device"))
+    files = [Path("/sys/class/dmi/id/product_uuid"), *(card.parent / "address" for card in cards)]
+    return next(filter(None, map(text_of, files)), "")
 
 
 def text_of(path: Path) -> str:

@@ -17,13 +17,15 @@ Observed = Literal[
 class SessionRequest(Struct, frozen=True):
     """The executor makes up its `credential`, and the first one sent under a name enrols it.
 
-    `instance` stays the same across restarts, but differs on a copy of the machine. `asking_for_s`
+    `instance` names its state directory, and differs in a copy of that. `boot` stays the same for
+    as long as the instance can be sure that no earlier process of its own is left. `asking_for_s`
     is how long it has been trying to open this session.
     """
 
     credential: Annotated[Line, Meta(min_length=32)]
     instance: Annotated[Line, Meta(min_length=1)]
     node: Name | None = None
+    boot: Line = ""
     host: Line = ""
     pilot: bool = False
     asking_for_s: Annotated[float, Meta(ge=0, le=1e9)] = 0

@@ -1,8 +1,10 @@
 """Code in; logs and results out."""
 
 import hashlib
+from contextlib import suppress
 from typing import Annotated
 
+import msgspec
 from django.http import Http404, HttpResponse
 from django.utils import timezone
 from drf_spectacular.types import OpenApiTypes
@@ -107,20 +109,22 @@ class AttemptFilesEndpoint(Endpoint[Allocation]):
         refusal: Exception = self.not_found(attempt_id, "live attempt")
         for allocation in Allocation.objects.filter(attempt=attempt_id, site=site, ended_at=None):
             try:
-                acting_as(self, site, allocation.node_name)
+                executor = acting_as(self, site, allocation.node_name)
             except PermissionDenied as error:
                 refusal = error
             else:
-                return allocation
+                if allocation.handed_to in ("", executor and executor.instance):
+                    return allocation
         raise refusal
 
     @documented(gives=Assignment)
     def retrieve(self, request: Request, site: str, pk: str) -> Response:
         """What a sync said to start, for an executor that can no longer read its own copy."""
         allocation = self.get_object()
-        if not allocation.handed_out_at:
-            raise self.not_found(pk, "live attempt")
-        return Response(assignment_of(allocation, allocation.lease_expires_at))
+        if allocation.handed_out_at:
+            with suppress(msgspec.DecodeError):
+                return Response(assignment_of(allocation, allocation.lease_expires_at))
+        raise self.not_found(pk, "assignment for the attempt")
 
     @documented(gives_raw="application/zip")
     @action(["GET"], detail=True)

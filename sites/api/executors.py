@@ -38,7 +38,9 @@ class ExecutorEndpoint(SiteLookup):
     @action(["POST"], detail=True)
     def session(self, request: Request, name: str) -> Response:
         """Enrol an agent or gateway, or resume one. This ends its earlier session."""
-        site, asked = own_site(self, name), convert(json_body(request), SessionRequest)
+        site = own_site(self, name)
+        executors.require_sites_token(self.caller)
+        asked = convert(json_body(request), SessionRequest)
         return Response(OpenedSession(executors.open_session(site, asked, self.actor)), 201)
 
     @documented(takes=ExecutorChoice, status=204)

@@ -109,16 +109,17 @@ class SiteEndpoint(mixins.ListModelMixin, mixins.RetrieveModelMixin, SiteLookup)
     def reports(self, request: Request, name: str) -> Response:
         """One node report or a list. Each replaces what its source last said of the node.
 
-        Once a node's agent has enrolled, only that agent may send `measured` reports of it.
+        Once a node's agent has enrolled, only it may measure the node or call it unavailable.
         """
         site, body = own_site(self, name), json_body(request)
-        if is_agents := bool(request.headers.get(SESSION_HEADER)):
-            reports = [_report(without_unknown_fields(body))]
-            acting_as(self, site, reports[0].node)
-        else:
-            many = isinstance(body, list)
-            reports = read_each(body, _report, MOST_REPORTS) if many else [_report(body)]
-            executors.refuse_enrolled(site, [r.node for r in reports if r.source == "measured"])
+        is_agents = bool(request.headers.get(SESSION_HEADER))
+        read = (lambda data: _report(without_unknown_fields(data))) if is_agents else _report
+        reports = read_each(body, read, MOST_REPORTS) if isinstance(body, list) else [read(body)]
+        for node in {report.node for report in reports} if is_agents else ():
+            acting_as(self, site, node)
+        if not is_agents:
+            its_own = [r.node for r in reports if r.source == "measured" or r.unavailable]
+            executors.refuse_enrolled(site, its_own)
         return Response(Stored(store_reports(site, reports, "report", is_agents=is_agents)))
 
     @_documented_import

@@ -109,6 +109,7 @@ class Migration(migrations.Migration):
                     models.TextField(blank=True, help_text="Empty once it has signed off."),
                 ),
                 ("instance", models.TextField()),
+                ("boot", models.TextField(blank=True)),
                 ("host", models.TextField(blank=True)),
                 ("is_pilot", models.BooleanField(default=False)),
                 (

@@ -24,7 +24,7 @@ ALLOWED = {
     "POST sites/{name}/reports": "TMA",
     "POST sites/{name}/imports": "TMA",
     "POST sites/{name}/sync": "TA",
-    "POST sites/{name}/session": "TMA",
+    "POST sites/{name}/session": "TA",
     "POST sites/{name}/close-session": "TA",
     "GET sites/{name}/executors": "MA",
     "POST sites/{name}/reset-executor": "MA",

@@ -149,6 +149,14 @@ class TestANodeWithNoAgent:
         assert api.job(stuck["job"])["assignment"]["node"] == "real"
 
 
+def test_a_retry_returns_to_its_agent_rather_than_go_to_a_node_with_none(api):
+    api.site(nodes={"imported": [T4]})
+    (agent := api.enrol("real")).report("real", [T4])
+    agent.tell(placed := api.place(gpu={}), "stopped")
+    api.broker()
+    assert [each["node"] for each in api.job(placed["job"])["attempts"]] == ["real", "real"]
+
+
 def test_a_node_that_has_gone_leaves_nothing_in_memory(api):
     api.site(nodes={"a": [T4], "b": [T4]})
     placed = api.place(gpu={})

@@ -38,6 +38,8 @@ def test_nobody_else_can_act_as_an_enrolled_node(api, token, agent):
     for stranger in (token, token.enrol("b"), guess, api.manager("mo", "uni"), api):
         stranger.post("sites/uni/sync", forged, 403)
         stranger.post("sites/uni/reports", {"node": "a", "gpus": [H100]}, 403)
+        closed = {"node": "a", "source": "declared", "unavailable": "forged"}
+        stranger.post("sites/uni/reports", [closed], 403)
         stranger.post("sites/uni/close-session", {"node": "a"}, 403)
         stranger.get(files, 403)
         stranger.get(f"{files}/upload", 403)
@@ -116,12 +118,33 @@ def test_a_copy_is_refused_once_the_original_is_heard_and_the_admin_names_it(api
     assert "name clash" not in Browser("admin").text("")
 
 
-def test_a_rebooted_machine_takes_over_and_starts_nothing_that_may_have_started(api, token, agent):
+def test_a_rebooted_machine_is_told_again_what_to_start_once_its_old_self_is_quiet(
+    api, token, agent
+):
     api.place(gpu={})
     assert agent.sync("a")["start"]
+    ask(token, 503, instance="one", boot="later")
     pass_time(60)
-    assert token.enrol("a", instance="two").sync("a")["start"] == []
+    assert token.enrol("a", boot="later").sync("a")["start"]
+
+
+@pytest.mark.parametrize("state", [None, "running"])
+def test_a_copy_that_takes_over_can_neither_start_nor_end_the_originals_jobs(
+    api, token, agent, state
+):
+    placed = api.place(gpu={})
+    agent.tell(placed, state) if state else agent.sync("a")
+    pass_time(60)
+    copy = token.enrol("a", instance="two")
+    answer = copy.tell(placed, "stopped")
+    assert (answer["start"], answer["ignored"]) == ([], [placed["attempt"]])
+    copy.get(f"sites/uni/attempts/{placed['attempt']}", 404)
     agent.post("sites/uni/sync", {"node": "a"}, 403)
+    assert api.state(placed["job"]) == (state or "assigned")
+
+
+def test_a_manager_cannot_enrol_with_their_own_token(api, token):
+    assert "the site's token" in ask(api.manager("mo", "uni"), 403)["error"]["message"]
 
 
 def test_one_that_has_signed_off_is_taken_over_at_once(token, agent):

@@ -1,6 +1,7 @@
 """A fault in our own code parks jobs, and fails none."""
 
 from broker.engine.place import holds, packing
+from broker.engine.place.workload import WorkloadProfile
 from broker.engine.scheduler import Scheduler
 from broker.engine.state.places import Place
 from jobs.models import Job
@@ -55,6 +56,14 @@ def test_a_job_that_keeps_failing_is_tried_less_often_and_stalls_nothing(api, mo
     assert len(tries) == 4  # after 0, 5, 15 and 35 seconds
     assert [job["state"] for job in api.listed("jobs")] == ["assigned", "pending", "pending"]
     assert api.state(sound) == "assigned"
+
+
+def test_a_fault_in_loading_a_job_parks_that_job_alone(api, monkeypatch):
+    api.site(nodes={"a": [T4] * 3})
+    monkeypatch.setattr(WorkloadProfile, "observe", lambda _, asked: 1 / (asked.gpus[0].count - 2))
+    odd = api.submit(gpu={"count": 2})
+    assert api.place(gpu={})
+    assert "ZeroDivisionError" in api.explain(odd)["summary"]
 
 
 def test_a_fault_in_holding_room_parks_that_job_alone(api, monkeypatch):

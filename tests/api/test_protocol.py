@@ -41,7 +41,7 @@ def test_the_broker_ignores_them_from_an_executor_but_not_from_a_person(api):
     assert api.refusal("sites/uni/reports", report)["field"].endswith("novel")
     assert api.refusal("jobs", {"command": ["true"], "novel": 1})["field"] == "novel"
     agent = api.enrol("a", novel=1)
-    assert agent.post("sites/uni/reports", report)["nodes"][0]["gpus"] == 1
+    assert agent.post("sites/uni/reports", [report])["nodes"][0]["gpus"] == 1
     placed = api.place(gpu={})
     update = {"id": placed["attempt"], "state": "succeeded"}
     agent.post("sites/uni/sync", from_the_future({"node": "a", "attempts": [update]}))

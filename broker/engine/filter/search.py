@@ -65,9 +65,12 @@ class Search:
     def preferred(self, job: WaitingJob, rows: Rows) -> Rows:
         """A retry goes elsewhere, and to where other jobs have not just failed to start."""
         if job.went_wrong_at:
+            table = self._fleet.table
+            if (table.is_enrolled[rows] & table.is_attended[rows]).any():
+                rows = rows[table.is_attended[rows]]  # the same agent again is better than none
             elsewhere = narrow(rows, [self._avoiding(job.went_wrong_at)])
             rows = elsewhere if len(elsewhere) else rows
-            trusted = rows[~self._fleet.table.is_failing[rows]]
+            trusted = rows[~table.is_failing[rows]]
             rows = trusted if len(trusted) else rows
         return rows
 

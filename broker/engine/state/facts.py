@@ -56,6 +56,7 @@ class NodeFacts(Struct, frozen=True):
     runtimes: tuple[str, ...] = ()
     is_failing: bool = False  # the last job sent here could not start
     is_attended: bool = False  # something syncs for it, and so will run its jobs
+    is_enrolled: bool = False
     closed_because: str = ""  # as `sites.models.NodeStatus` has it
     closed_detail: str = ""
     silent_since: float | None = None  # the time of its last report, once that is too old

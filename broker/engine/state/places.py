@@ -101,6 +101,7 @@ class Table:
         self.cpu_arch: Rows = np.zeros(0, np.intp)
         self.is_in_summary: Mask = np.zeros(0, bool)
         self.is_attended: Mask = np.zeros(0, bool)
+        self.is_enrolled: Mask = np.zeros(0, bool)
         self.is_silent: Mask = np.zeros(0, bool)
         self.is_failing: Mask = np.zeros(0, bool)
         self.closed_because: Rows = np.zeros(0, np.intp)  # a code, and 0 for a node that is open
@@ -143,7 +144,7 @@ class Table:
             self.is_batch[row] = True
             return
         self.is_node[row] = True
-        self.is_attended[row] = node.is_attended
+        self.is_attended[row], self.is_enrolled[row] = node.is_attended, node.is_enrolled
         self.is_silent[row] = node.closed_because == "silent"
         self.is_failing[row] = node.is_failing
         self.closed_because[row] = self.code(node.closed_because)
@@ -159,7 +160,7 @@ class Table:
         del self.places[place.row]
         self.is_node[place.row] = self.is_batch[place.row] = False
         self.has_outside_use[place.row] = self.is_failing[place.row] = False
-        self.is_attended[place.row] = False
+        self.is_attended[place.row] = self.is_enrolled[place.row] = False
         self.worth_trying[place.row] = self.worth_trying_for_gpus[place.row] = False
         self.free_gpus[place.row] = 0
         self._spare_rows.append(place.row)
