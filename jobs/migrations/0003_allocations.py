@@ -139,7 +139,9 @@ class Migration(migrations.Migration):
                 ("handed_out_at", models.DateTimeField(null=True)),
                 (
                     "handed_to",
-                    models.TextField(db_default="", help_text="No other instance may start it."),
+                    models.TextField(
+                        db_default="", help_text="The only instance that may act on it."
+                    ),
                 ),
                 (
                     "renewed_at",
