@@ -21,6 +21,7 @@ from sites.models import Executor, Site
 from sites.pacing import next_sync_s
 
 _SEEN_NOTED_EVERY = timedelta(seconds=5)
+_NEARLY_UNATTENDED = timedelta(minutes=1)  # the view gives an agent two
 _CLASH_SHOWN_FOR = timedelta(days=1)
 
 
@@ -53,12 +54,12 @@ def open_session(site: Site, asked: SessionRequest, by: Actor) -> str:
             executor.instance, executor.boot = asked.instance, asked.boot
             executor.host, executor.is_pilot = asked.host, asked.pilot
             executor.save()
-            _announce(executor)
+            changes.record(Topic.NODE, node_ids := _node_ids(executor))
             # Pilots come and go, so only one that takes over a known node is worth an entry.
-            if is_new and (not asked.pilot or site.nodes.filter(name=asked.node or "").exists()):
-                journal.record(by, f"enrolled {executor}, on {asked.host}", site.pk)
+            if is_new and (node_ids or not asked.pilot):
+                _journal(executor, by, f"enrolled {executor}, on the host {asked.host}")
             return secret
-        _note_clash(executor, f"another on {asked.host or 'an unknown host'}", by)
+        _note_clash(executor, asked.host or "an unknown host", by)
     raise refusal  # only now, so that the clash is committed
 
 
@@ -101,9 +102,9 @@ def refuse_enrolled(site: Site, nodes: list[str]) -> None:
 def reset(site: Site, node: str | None, by: Actor) -> None:
     """Forget the credential, so that the next executor to use the name enrols."""
     for executor in site.executors.filter(node_name=node or "").select_for_update():
-        journal.record(by, f"reset {executor}", site.pk)
+        _journal(executor, by, f"reset {executor}")
+        changes.record(Topic.NODE, _node_ids(executor))
         executor.delete()
-        _announce(executor)
 
 
 def _lives(executor: Executor, newcomer: SessionRequest) -> bool:
@@ -118,29 +119,38 @@ def _lives(executor: Executor, newcomer: SessionRequest) -> bool:
 
 
 def _not_yours(executor: Executor) -> PermissionDenied:
+    site, node = executor.site, executor.node_name
+    command = f"node reset {node} --site {site}" if node else f"site reset-gateway {site}"
     return PermissionDenied(
-        f"{executor} is enrolled on {executor.host}, and only it may use that name. If it has "
-        "gone or has lost its state directory, a manager of the site can reset it"
+        f"{executor} is enrolled on the host {executor.host}, and only it may use that name. "
+        + "If this is another machine, give it another --node. " * bool(node)
+        + f"If it replaces that one, ask a manager of the site to run `gpubroker {command}`"
     )
 
 
 def _note_clash(executor: Executor, who: str, by: Actor) -> None:
     if not executor.recent_clash:
-        journal.record(by, f"was refused as {executor}: {who}", executor.site_id)
+        _journal(executor, by, f"tried to use the name of {executor}, from {who}")
     executor.clash, executor.clash_shown_until = who, timezone.now() + _CLASH_SHOWN_FOR
     executor.save(update_fields=["clash", "clash_shown_until"])
 
 
 def _note_seen(executor: Executor) -> None:
-    if timezone.now() - executor.seen_at > _SEEN_NOTED_EVERY:
+    if (quiet := timezone.now() - executor.seen_at) > _SEEN_NOTED_EVERY:
         sql.run(
             """UPDATE sites_executor SET seen_at = now()
                WHERE id = %(id)s AND set_config('synchronous_commit', 'off', true) = 'off'""",
             prepare=True,
             id=executor.pk,
         )
+    if quiet > _NEARLY_UNATTENDED:
+        changes.record(Topic.NODE, _node_ids(executor))
 
 
-def _announce(executor: Executor) -> None:
-    node = executor.site.nodes.filter(name=executor.node_name)
-    changes.record(Topic.NODE, list(node.values_list("pk", flat=True)))
+def _journal(executor: Executor, by: Actor, what: str) -> None:
+    journal.record(by, what, executor.site_id, *_node_ids(executor))
+
+
+def _node_ids(executor: Executor) -> list[int]:
+    """Its node's, if it has one."""
+    return list(executor.site.nodes.filter(name=executor.node_name).values_list("pk", flat=True))

@@ -185,7 +185,7 @@ class Executor(models.Model):
     is_pilot = models.BooleanField(default=False)
     seen_at = models.DateTimeField(db_default=Now())
 
-    clash = models.TextField(blank=True, help_text="Who else last tried to use its name.")
+    clash = models.TextField(blank=True, help_text="The last other host to try its name.")
     clash_shown_until = models.DateTimeField(null=True)
 
     class Meta:

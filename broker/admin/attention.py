@@ -130,7 +130,11 @@ def _clashes(executors: QuerySet[Executor]) -> Iterator[Row]:
         where = link(
             address(Executor, site=each.site_id), f"{each.site}/{each.node_name or 'gateway'}"
         )
-        yield [badge("name clash"), where, f"It runs on {each.host}, and {each.clash} was refused."]
+        advice = (
+            f"It is enrolled on the host {each.host}. Another, on {each.clash}, was refused its "
+            "name. Rename that one or, if it is a replacement, reset the name."
+        )
+        yield [badge("name clash"), where, advice]
 
 
 def _flagged(jobs: QuerySet[Job]) -> Iterator[Row]:

@@ -123,6 +123,8 @@ class ScopedAdmin(unfold.admin.ModelAdmin):  # type: ignore[misc]
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> Any:
         if (thing := self.get_object(request, object_id)) is None:
             raise Http404
+        if not self.has_pages:
+            return redirect(panels.address(self.model))
         shown = self.shown(request, thing)
         if self.has_change_permission(request, thing):
             return self.changeform_view(request, object_id, "", shown)

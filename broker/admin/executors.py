@@ -27,7 +27,7 @@ class ExecutorAdmin(ScopedAdmin):
     ]
 
     def name(self, executor: Executor) -> str:
-        return executor.node_name or "(the gateway)"
+        return (executor.node_name or "(the gateway)") + " (pilot)" * executor.is_pilot
 
     def enrolled(self, executor: Executor) -> str:
         return ago(executor.enrolled_at)
@@ -36,7 +36,9 @@ class ExecutorAdmin(ScopedAdmin):
         return ago(executor.seen_at)
 
     def refused(self, executor: Executor) -> str:
-        return executor.recent_clash and joined([badge("name clash"), executor.clash], " ")
+        return executor.recent_clash and joined(
+            [badge("name clash"), f"from {executor.clash}"], " "
+        )
 
     @admin.display(description="")
     def reset(self, executor: Executor) -> str:

@@ -86,4 +86,4 @@ class GpuAdmin(ScopedAdmin):
 
     def jobs(self, gpu: Gpu) -> str:
         ids = [each.allocation.job_id for each in gpu.claims.all()]
-        return joined(link(address(Job, job_id), job_id) for job_id in ids)
+        return joined(link(address(Job, job_id), f"#{job_id}") for job_id in ids)

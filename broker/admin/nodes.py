@@ -105,7 +105,7 @@ class NodeAdmin(ScopedAdmin):
                 "Agent": f"on {agent.host}, heard {ago(agent.seen_at)}"
                 if agent
                 else "none enrolled",
-                "Refused": agent and agent.recent_clash,
+                "Name also tried from": agent and agent.recent_clash,
                 "Quarantined": node.quarantine_reason,
                 "Unavailable": node.unavailable,
                 "Last report": f"{ago(node.reported_at)} ({node.source})",
@@ -116,7 +116,9 @@ class NodeAdmin(ScopedAdmin):
                     sum(each.memory_mib for each in live), node.memory_mib, 1024, "GiB"
                 ),
                 "Containers": ", ".join(node.runtimes),
-                "Jobs": joined(link(address(Job, each.job_id), each.job_id) for each in live[:100]),
+                "Jobs": joined(
+                    link(address(Job, each.job_id), f"#{each.job_id}") for each in live[:100]
+                ),
             },
         )
         yield self._gpus(node)
@@ -154,9 +156,9 @@ class NodeAdmin(ScopedAdmin):
         flags: list[str] = [*node.flags(node.gpus.all())]
         if node.site.state != Site.State.ONLINE:
             flags.append(f"site {node.site.state}")
-        return joined(
-            map(badge, flags + [node.state] * (not flags or node.state != Node.State.ONLINE)), " "
-        )
+        elif not node.status.closed_because:
+            flags.insert(0, "online")
+        return joined(map(badge, flags + ["draining"] * (node.state == Node.State.DRAINING)), " ")
 
     @admin.display(description="GPUs")
     def cards(self, node: Node) -> str:

@@ -15,7 +15,7 @@ SELECT n.id AS node_id, n.site_id, n.reported_at, expires_at, closed_because,
          WHEN NOT s.gpu_capable THEN 'not_gpu_capable' ELSE '' END AS site_closed_because,
     e.id IS NOT NULL AS is_enrolled,
     coalesce(e.clash_shown_until > statement_timestamp(), false) AS has_name_clash,
-    nullif(greatest(greatest(n.synced_at, e.seen_at) + ttl, statement_timestamp()),
+    nullif(greatest(coalesce(e.seen_at + '2 minutes', n.synced_at + ttl), statement_timestamp()),
            statement_timestamp()) AS attended_until
 FROM sites_node n
 JOIN sites_site s ON s.id = n.site_id

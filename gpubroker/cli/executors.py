@@ -4,7 +4,6 @@ import hashlib
 import logging
 import os
 import re
-import shutil
 import signal
 import socket
 import sys
@@ -18,7 +17,7 @@ import typer
 
 from gpubroker.cli.imports import PANEL
 from gpubroker.cli.output import harmless, remark
-from gpubroker.errors import InvalidInput, in_field
+from gpubroker.errors import in_field
 
 if TYPE_CHECKING:
     from gpubroker.executor.accounts import Accounts
@@ -135,14 +134,15 @@ def gateway(
 ) -> None:
     """Pass a site's jobs to its batch system. They run on while the gateway is stopped."""
     from gpubroker.executor.accounts import Accounts
-    from gpubroker.executor.drivers.slurm import SlurmDriver
     from gpubroker.executor.sync_loop import SyncLoop
 
     accounts = Accounts(run_as or (), first_uid, trust_jobs=trust_jobs)
-    if not shutil.which("sbatch"):
-        raise InvalidInput("sbatch is not on the PATH; run this where Slurm takes jobs")
     session, state = _set_up(site, None, state_dir, accounts)
-    driver = SlurmDriver(state.root / "attempts" / "psij", partition, account, gpu_vendor)
+    match scheduler:
+        case BatchSystem.SLURM:
+            from gpubroker.executor.drivers.slurm import SlurmDriver
+
+            driver = SlurmDriver(state.root / "attempts" / "psij", partition, account, gpu_vendor)
     loop = SyncLoop(session, state, driver, accounts)
     received = _catch_signals(loop.changed)
     remark(f"Serving {site} through {scheduler}, from {state.root}.")

@@ -10,7 +10,7 @@ from gpubroker.cli import flag_values
 from gpubroker.cli.accounts import PANEL
 from gpubroker.cli.connection import connect
 from gpubroker.cli.flag_values import given
-from gpubroker.cli.output import AsJson, print_json, print_table, say
+from gpubroker.cli.output import AsJson, print_json, print_table, remark, say
 from gpubroker.errors import InvalidInput, quoted
 from gpubroker.protocol import path
 
@@ -45,18 +45,21 @@ def save_site(
     gpu_capable: bool | None = None,
     gpu_only: bool | None = None,
     placement: Annotated[
-        PlacementMode | None, typer.Option(help="Who picks the node: we, or its batch system.")
+        PlacementMode | None,
+        typer.Option(help="device: the broker picks the node. site: a batch system does."),
     ] = None,
     state: State | None = None,
     max_gpus: Cap = None,
     max_cpu_jobs: Annotated[int | None, typer.Option(help="For a batch site.")] = None,
     sharing: bool | None = None,
-    has_apptainer: Annotated[bool | None, typer.Option(help="Whether its batch nodes do.")] = None,
+    has_apptainer: Annotated[
+        bool | None, typer.Option(help="Whether its batch nodes have it.")
+    ] = None,
     report_ttl: Annotated[
         str | None, typer.Option(help="How long a report holds, such as 10m.")
     ] = None,
     lease: Annotated[
-        str | None, typer.Option(help="How long silence is borne, such as 40m.")
+        str | None, typer.Option(help="How long until a silent attempt is lost, such as 40m.")
     ] = None,
     manager: Annotated[list[str] | None, typer.Option(help="Replaces its managers.")] = None,
     reason: Reason = None,
@@ -81,6 +84,7 @@ def save_site(
 def reset_gateway(name: str, reason: Reason = None) -> None:
     """Forget its gateway's credential, so that another can enrol."""
     connect().call("POST", path("sites", name, "reset-executor"), {}, query={"reason": reason})
+    remark(f"Done: the next gateway to start for {name} is enrolled.")
 
 
 @project.command("add", help="Add a project.")
@@ -142,6 +146,7 @@ def change_node(context: typer.Context, name: str, site_name: Site, reason: Reas
             call("DELETE", address)
         case verb:
             call("PATCH", address, {"state": "draining" if verb == "drain" else "online"})
+    remark(f"Done: {context.info_name} {name}.")
 
 
 def _save(

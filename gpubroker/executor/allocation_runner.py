@@ -44,7 +44,7 @@ class AllocationRunner:
         self._driver.stop(self.folder)
         if not self._is_stopping:
             self._is_stopping = True
-            logger.info("stopping attempt %s, since %s", self.folder.attempt, why)
+            logger.info("stopping job %s, since %s", self.folder.job.id, why)
 
     def run(self) -> None:
         """No exception may end this thread early, or the attempt would hold its GPUs for ever."""
@@ -147,11 +147,7 @@ class AllocationRunner:
     def _tell(self, status: Status) -> None:
         if status != self.status:
             self.status = status
-            detail = [f"{each}" for each in (status.exit_code, status.message) if each is not None]
-            logger.info(
-                "job %s, attempt %s: %s",
-                self.folder.job.id,
-                self.folder.attempt,
-                ", ".join([status.state, *detail]),
-            )
+            code = "" if status.exit_code is None else f"exit code {status.exit_code}"
+            what = ", ".join(filter(None, [status.state, code, status.message]))
+            logger.info("job %s (attempt id %s): %s", self.folder.job.id, self.folder.attempt, what)
             self._on_change()

@@ -1,5 +1,6 @@
 """An executor's standing with the broker: its own credential, and the session opened with it."""
 
+import logging
 import socket
 import threading
 import time
@@ -12,6 +13,8 @@ from gpubroker.errors import BrokerError, Unreachable
 from gpubroker.protocol import path
 from gpubroker.protocol.sync import SESSION_HEADER, SessionRequest
 from gpubroker.transport import Transport
+
+logger = logging.getLogger(__name__)
 
 
 class Session:
@@ -40,6 +43,7 @@ class Session:
             raise
         self._asking_since = None
         self.is_open.set()
+        logger.info("connected to %s as %s", self._site, self.node or "its gateway")
 
     def close(self) -> None:
         if self.is_open.is_set():

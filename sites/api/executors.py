@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from django.http import Http404
 from msgspec import Struct
 from rest_framework.decorators import action
 from rest_framework.request import Request
@@ -23,7 +24,7 @@ class ExecutorChoice(Strict, frozen=True):
 
 
 class ExecutorRecord(Struct):
-    """`clash` says who else tried to use its name in the last day."""
+    """`clash` is the host from which something else tried to use its name, in the last day."""
 
     node: str | None
     host: str
@@ -63,7 +64,7 @@ class ExecutorEndpoint(SiteLookup):
         """Forget an executor's credential, so that another can enrol under its name."""
         site, choice = self.managed_site(), convert(json_body(request), ExecutorChoice)
         if not site.executors.filter(node_name=choice.node or "").exists():
-            raise self.not_found(choice.node or site, "agent of" if choice.node else "gateway of")
+            raise Http404(f"nothing is enrolled as {choice.node or 'the gateway'} at {site}")
         executors.reset(site, choice.node, self.actor)
         return Response(status=204)
 

@@ -118,7 +118,7 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "clash",
-                    models.TextField(blank=True, help_text="Who else last tried to use its name."),
+                    models.TextField(blank=True, help_text="The last other host to try its name."),
                 ),
                 ("clash_shown_until", models.DateTimeField(null=True)),
                 (

@@ -149,6 +149,18 @@ class TestANodeWithNoAgent:
         assert api.job(stuck["job"])["assignment"]["node"] == "real"
 
 
+def test_a_node_whose_agent_has_died_is_a_last_resort_until_it_is_heard_again(api):
+    api.site()
+    dead, alive = api.enrol("dead"), api.enrol("alive")
+    dead.report("dead", [T4])  # the tighter fit
+    alive.report("alive", [T4] * 8)
+    pass_time(121)
+    alive.sync("alive")
+    assert api.match(gpu={})["destination"]["node"] == "alive"
+    dead.sync("dead")
+    assert api.match(gpu={})["destination"]["node"] == "dead"
+
+
 def test_a_retry_returns_to_its_agent_rather_than_go_to_a_node_with_none(api):
     api.site(nodes={"imported": [T4]})
     (agent := api.enrol("real")).report("real", [T4])

@@ -111,8 +111,8 @@ def test_a_copy_is_refused_once_the_original_is_heard_and_the_admin_names_it(api
     original.sync(node)
     assert "running on one" in ask(token, 409, node=node, asking_for_s=6)["error"]["message"]
     original.sync(node)
-    assert "It runs on one, and another on clone was refused" in Browser("admin").text("")
-    assert [each["clash"] for each in api.listed("sites/uni/executors")] == ["another on clone"]
+    assert "on the host one. Another, on clone, was refused" in Browser("admin").text("")
+    assert [each["clash"] for each in api.listed("sites/uni/executors")] == ["clone"]
     assert ("name_clash" in api.node("a")["flags"]) == bool(node)
     pass_time(86_401)
     assert "name clash" not in Browser("admin").text("")

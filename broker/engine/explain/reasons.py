@@ -67,7 +67,10 @@ class Findings:
                     _count(finding, places, len(rows), gpus)
 
     def _alike(self, rows: Rows) -> Iterator[tuple[list[int], int]]:
-        """Groups for which the first row can speak, with their GPUs. The emptiest comes first."""
+        """Groups of rows that fail for the same reason, with their GPUs, the emptiest row first.
+
+        Only that row is asked why. So `keys` must hold each column that can change the answer.
+        """
         if not len(rows):
             return
         table = self._fleet.table

@@ -1,4 +1,8 @@
-"""Reasons in words. Each phrase follows a site or a node, as in "uni has too little VRAM"."""
+"""Reasons in words. Each phrase follows a site or a node, as in "uni has too little VRAM".
+
+A phrase starts with one of the verbs in `_PLURALS`. A code whose value can be unknown is in
+`_UNKNOWN` too.
+"""
 
 from jobs.requirements.predicate import Mismatch
 

@@ -45,7 +45,7 @@ class Search:
     ) -> Iterator[Rows]:
         """First the nodes, where it would start at once, and then the batch sites."""
         nodes, batch_sites = self.allowed(job)
-        if rejections is None and not job.went_wrong_at:
+        if rejections is None and not _tells_nodes_apart(job):
             table = self._fleet.table
             worth_trying = table.worth_trying_for_gpus if self.demand.count else table.worth_trying
             nodes = (self._is_eligible_node & worth_trying).nonzero()[0]
@@ -79,6 +79,11 @@ class Search:
         return Check(
             all_but(self._fleet.table, places), lambda place: [Mismatch("failed_here", "", "")]
         )
+
+
+def _tells_nodes_apart(job: WaitingJob) -> bool:
+    """For other jobs, only one empty node of each node class is tried."""
+    return bool(job.went_wrong_at)
 
 
 def demands_of(fleet: Fleet, job: WaitingJob) -> list[Demand]:

@@ -9,6 +9,7 @@ import math
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import threading
 import time
@@ -20,7 +21,7 @@ import psij
 from msgspec.structs import replace
 from psij.executors.batch.slurm import SlurmExecutorConfig
 
-from gpubroker.errors import CannotStart
+from gpubroker.errors import CannotStart, InvalidInput
 from gpubroker.executor import containers, environment, log_ring
 from gpubroker.executor.accounts import name_of
 from gpubroker.executor.privileges import Account
@@ -80,6 +81,8 @@ class SlurmDriver:
     def __init__(
         self, work_dir: Path, partition: str | None, account: str | None, vendor: str
     ) -> None:
+        if not shutil.which("sbatch"):
+            raise InvalidInput("sbatch is not on the PATH; run this where Slurm takes jobs")
         config = SlurmExecutorConfig(work_directory=work_dir, queue_polling_interval=300)
         self._slurm = psij.JobExecutor.get_instance("slurm", config=config)
         logging.getLogger("psij").setLevel(logging.ERROR)
@@ -134,7 +137,7 @@ class SlurmDriver:
         (folder.control / "stop").touch()
 
     def renew(self, folder: Folder, asked_at: float, lease_s: float) -> None:
-        """The broker never places a gateway's attempt again unasked, so no job need stop."""
+        """Nothing to do: when a gateway's lease lapses, the broker only flags the attempt."""
 
     def read_log(self, folder: Folder, offset: int) -> tuple[int, bytes]:
         log_ring.trim(f"{folder.control}")
