@@ -110,9 +110,9 @@ def nodes(ids: Collection[int], site_ids: Collection[int]) -> list[NodeRow]:
                                     WHEN 'node_unavailable' THEN unavailable ELSE '' END,
                'silent_since', CASE WHEN NOT is_live THEN date_part('epoch', n.reported_at) END,
                'gpus', (SELECT coalesce(json_agg(g), '[]') FROM (
-                   SELECT id, device_id, g.gpu_class_id AS class_id, withheld_because, outside_mib
-                   FROM sites_gpu g JOIN sites_gpustatus ON gpu_id = id
-                   WHERE g.node_id = n.id ORDER BY position, id) g)) AS facts
+                   SELECT gpu_id AS id, device_id, gpu_class_id AS class_id, withheld_because,
+                       outside_mib
+                   FROM sites_gpustatus WHERE node_id = n.id ORDER BY position, 1) g)) AS facts
            FROM sites_node n JOIN sites_nodestatus ON node_id = n.id
            WHERE n.id = ANY(%(ids)s) OR n.site_id = ANY(%(sites)s) ORDER BY n.id""",
         ids=sql.as_array(ids),

@@ -1,14 +1,15 @@
 """Whether a node is live and a GPU is free, defined once. `sites.models` has these views' models.
 
 They are made here because the summary needs the tables of both `sites` and `jobs`. `OFFSET 0` keeps
-PostgreSQL from working an expression out again for each use of it.
+PostgreSQL from working an expression out again for each use of it. The summary goes site by site and
+node by node, so that its plan stays sound while statistics lag behind a fleet that has just grown.
 """
 
 from django.db import migrations
 
 NODES = """
 CREATE VIEW sites_nodestatus AS
-SELECT n.id AS node_id, n.site_id, n.reported_at, expires_at, closed_because,
+SELECT n.id AS node_id, n.site_id, expires_at, closed_because,
     closed_because <> 'silent' AS is_live,
     s.placement = 'site' AS is_in_batch_system,
     CASE WHEN s.state <> 'online' THEN 'site_' || s.state
@@ -33,7 +34,7 @@ LATERAL (SELECT CASE
 # A GPU is suspect if it appeared after a booked one vanished: it may be that same card, renamed.
 GPUS = """
 CREATE VIEW sites_gpustatus AS
-SELECT g.id AS gpu_id, n.node_id, n.site_id, g.gpu_class_id, n.reported_at,
+SELECT g.id AS gpu_id, n.node_id, g.gpu_class_id, g.device_id, g.position, g.outside_mib,
     n.is_live AND g.missing_since IS NULL AS is_reported,
     withheld_because, why.closed_because,
     CASE WHEN g.bookings > 0 THEN 'busy'
@@ -68,9 +69,11 @@ SELECT (s.id << 32) + gpu_class_id AS id, s.id AS site_id, gpu_class_id, nodes, 
     (total - greatest(unbooked, asked) - booked)::bigint AS out_of_service
 FROM sites_site s, LATERAL (
     WITH by_node AS (
-        SELECT gpu_class_id, node_id, state, closed_because, is_reported, reported_at,
-            count(*) AS gpus
-        FROM sites_gpustatus WHERE site_id = s.id GROUP BY 1, 2, 3, 4, 5, 6
+        SELECT n.id AS node_id, n.reported_at, alike.* FROM sites_node n, LATERAL (
+            SELECT gpu_class_id, state, closed_because, is_reported, count(*) AS gpus
+            FROM sites_gpustatus WHERE node_id = n.id GROUP BY 1, 2, 3, 4
+        ) alike
+        WHERE n.site_id = s.id
     ), by_class AS (
         SELECT gpu_class_id, sum(gpus) AS total, max(reported_at) AS reported_at,
             count(DISTINCT node_id) FILTER (WHERE is_reported) AS nodes,
