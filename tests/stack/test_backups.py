@@ -20,6 +20,10 @@ def test_a_backup_restores_into_a_broker_that_carries_on(tmp_path):
         for _ in range(2):
             gpubroker("backup", file, "--data-dir", old_dir)
         gpubroker("backup", old_dir / "admin.token", "--data-dir", old_dir, status=1)
+        assert old.submit(gpu={}) == waiting + 1
+        rolled_back = ["server", "setup", "--restored", f"--secrets-dir={old_dir}"]
+        gpubroker(*rolled_back, env=environment_of(old_dir))
+        assert old.submit(gpu={}) > 10**9
     assert file.stat().st_mode & 0o777 == 0o600
     refused = gpubroker("up", "--port=0", "--data-dir", old_dir, "--restore", file, status=1)
     assert "has data already" in refused.stderr
