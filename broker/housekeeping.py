@@ -33,8 +33,8 @@ def prune() -> bool:
     Entry.objects.filter(at__lt=history_from).delete()
     Outage.objects.filter(ended_at__lt=history_from).delete()
     old_attempt = Attempt.objects.filter(pk=OuterRef("attempt"), ended_at__lt=files_from)
-    unfinished = Job.objects.filter(state__in=("pending", "assigned", "running"))
-    needed = unfinished.filter(request__has_key="upload").values_list(KT("request__upload"))
+    with_uploads = Job.objects.unfinished().filter(request__has_key="upload")
+    needed = with_uploads.values_list(KT("request__upload"))
     later = Snapshot.objects.filter(node=OuterRef("node"), pk__gt=OuterRef("pk"))
     due: list[QuerySet[Any]] = [
         LogChunk.objects.filter(Exists(old_attempt), made_at__lt=files_from),

@@ -92,6 +92,9 @@ class JobQuerySet(models.QuerySet["Job"]):
     def owned_by(self, caller: Caller) -> "JobQuerySet":
         return self if caller.is_admin else self.filter(project__in=caller.projects.values())
 
+    def unfinished(self) -> "JobQuerySet":
+        return self.filter(state__in=(Job.State.PENDING, Job.State.ASSIGNED, Job.State.RUNNING))
+
     def parked(self) -> "JobQuerySet":
         return self.filter(parked_until__isnull=False)
 

@@ -8,9 +8,8 @@ from typing import Any
 from django.db import transaction
 from django.db.models import Exists, OuterRef, ProtectedError, QuerySet
 from django.dispatch import Signal
-from django.utils import timezone
 
-from core import changes, heartbeats, journal
+from core import changes, journal
 from core.journal import Actor
 from core.locks import lock
 from core.models import Topic
@@ -114,8 +113,7 @@ def prune_pilots() -> None:
     )
     gone = Executor.objects.filter(~Exists(live), is_pilot=True).select_related("site")
     for pilot in gone.order_by("?")[:_PILOTS_AT_ONCE]:
-        downtime = heartbeats.Downtime(pilot.seen_at).since(pilot.seen_at)
-        if timezone.now() - pilot.seen_at - downtime > pilot.site.ttl:
+        if pilot.quiet_for() > pilot.site.ttl:
             with suppress(Conflict), transaction.atomic():
                 for node in pilot.site.nodes.filter(name=pilot.node_name):
                     remove_node(node, journal.BROKER._replace(reason="its pilot has gone"))

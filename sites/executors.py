@@ -1,7 +1,7 @@
 """Who may act as a node, or as a site's gateway.
 
-The site's token enrols an executor, which brings a credential of its own. From then
-on only that credential opens a session under the name, and only the newest session is answered.
+The site's token enrols an executor, which brings a credential of its own. From then on only that
+credential opens a session under the name, and only the newest session is answered.
 """
 
 import secrets
@@ -11,7 +11,7 @@ from django.db import transaction
 from django.utils import timezone
 from rest_framework.exceptions import PermissionDenied
 
-from core import changes, heartbeats, journal, sql
+from core import changes, journal, sql
 from core.callers import Caller, digest
 from core.journal import Actor
 from core.models import Topic
@@ -109,11 +109,9 @@ def reset(site: Site, node: str | None, by: Actor) -> None:
 
 def _lives(executor: Executor, newcomer: SessionRequest) -> bool:
     """A machine that has restarted looks like a copy of itself, until the other is heard or not."""
-    now = timezone.now()
-    if executor.seen_at > now - timedelta(seconds=newcomer.asking_for_s):
+    if executor.seen_at > timezone.now() - timedelta(seconds=newcomer.asking_for_s):
         return True
-    quiet = now - executor.seen_at - heartbeats.Downtime(executor.seen_at).since(executor.seen_at)
-    if quiet.total_seconds() < 15 + 2 * next_sync_s(executor.site.lease_s):
+    if executor.quiet_for().total_seconds() < 15 + 2 * next_sync_s(executor.site.lease_s):
         raise NotYet(f"{executor} may still be running on {executor.host}")
     return False
 

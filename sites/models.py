@@ -13,6 +13,7 @@ from django.utils import timezone
 
 from core import changes, sql
 from core.callers import Caller
+from core.heartbeats import Downtime
 from core.models import Topic, validate_name
 from gpubroker.hardware.classes import GpuClass
 
@@ -196,7 +197,12 @@ class Executor(models.Model):
 
     @property
     def recent_clash(self) -> str:
-        return self.clash if (self.clash_shown_until or timezone.now()) > timezone.now() else ""
+        until = self.clash_shown_until
+        return self.clash if until and until > timezone.now() else ""
+
+    def quiet_for(self) -> timedelta:
+        """Since it was last heard, without the time in which no web server could have heard it."""
+        return timezone.now() - self.seen_at - Downtime(self.seen_at).since(self.seen_at)
 
 
 class Report(models.Model):

@@ -118,8 +118,9 @@ class Cache:
         for booking in bookings:
             booked[booking.job_id].append(booking)
         for job_id in ids or ():
-            before = _rooms(self._fleet.bookings.get(job_id, ()))
-            self.scheduler.forget(job_id, keeps_its_booking=before == _rooms(booked[job_id]))
+            before = self._fleet.bookings.get(job_id)
+            is_unmoved = before is not None and _rooms(before) == _rooms(booked.get(job_id, ()))
+            self.scheduler.forget(job_id, keeps_its_booking=is_unmoved)
         for of_one_job in booked.values():
             self._fleet.book(of_one_job)
         for row in rows:

@@ -22,7 +22,6 @@ from sites.models import Node, Site
 
 logger = logging.getLogger(__name__)
 
-_UNFINISHED = (Job.State.PENDING, Job.State.ASSIGNED, Job.State.RUNNING)
 # From 5 seconds, doubling each time, to a little over 10 minutes.
 _PARKED_FOR = Value(timedelta(seconds=5)) * Power(2, Least("times_parked", 7))
 
@@ -30,7 +29,7 @@ _PARKED_FOR = Value(timedelta(seconds=5)) * Power(2, Least("times_parked", 7))
 @transaction.atomic
 def cancel(jobs: JobQuerySet, by: Actor) -> list[int]:
     """Returns the ids of those that were unfinished."""
-    ids = lock(jobs.filter(state__in=_UNFINISHED))
+    ids = lock(jobs.unfinished())
     now, outcome = timezone.now(), f"cancelled by {by}"
     Job.objects.filter(pk__in=ids).update(
         state=Job.State.CANCELLED, finished_at=now, outcome=outcome, parked_until=None

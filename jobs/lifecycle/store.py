@@ -13,6 +13,9 @@ from core.models import Topic
 from jobs.lifecycle.transitions import LiveAllocation, LiveAttempt
 
 _FEW = 20  # a larger write is worth a plan of its own
+_ALLOCATION_COLUMNS = [
+    name for name in LiveAllocation.__struct_fields__ if name not in ("id", "site_id", "node_id")
+]
 
 
 def assign(allocations: Sequence[Mapping[str, object]], author: str) -> None:
@@ -106,7 +109,7 @@ def _save(pairs: list[tuple[LiveAttempt, LiveAttempt]]) -> None:
             attempts.append(new)
         if just_ended or old.job_state != new.job_state:
             jobs.append(new)
-    _update("jobs_allocation", LiveAllocation.__struct_fields__[3:], changed)
+    _update("jobs_allocation", _ALLOCATION_COLUMNS, changed)
     _update("jobs_attempt", ("state", "started_at", "ended_at", "exit_code", "message"), attempts)
     if jobs:
         _save_jobs(jobs)

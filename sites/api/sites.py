@@ -115,9 +115,10 @@ class SiteEndpoint(mixins.ListModelMixin, mixins.RetrieveModelMixin, SiteLookup)
         is_agents = bool(request.headers.get(SESSION_HEADER))
         read = (lambda data: _report(without_unknown_fields(data))) if is_agents else _report
         reports = read_each(body, read, MOST_REPORTS) if isinstance(body, list) else [read(body)]
-        for node in {report.node for report in reports} if is_agents else ():
-            acting_as(self, site, node)
-        if not is_agents:
+        if is_agents:
+            for node in {report.node for report in reports}:
+                acting_as(self, site, node)
+        else:
             its_own = [r.node for r in reports if r.source == "measured" or r.unavailable]
             executors.refuse_enrolled(site, its_own)
         return Response(Stored(store_reports(site, reports, "report", is_agents=is_agents)))
