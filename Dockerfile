@@ -4,7 +4,7 @@ COPY . /src
 RUN pip install --no-cache-dir -c /src/constraints.txt /src \
     && rm -r /src \
     && useradd --system --create-home gpubroker \
-    && install -d -o gpubroker -m 700 /secrets
+    && install -d -o gpubroker -m 700 /files /secrets
 USER gpubroker
 WORKDIR /home/gpubroker
 

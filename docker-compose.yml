@@ -10,6 +10,9 @@ x-gpubroker: &gpubroker
     GPUBROKER_SECRET_KEY: ${GPUBROKER_SECRET_KEY:?set it to a random string}
     GPUBROKER_ALLOWED_HOSTS: localhost,127.0.0.1,web,${GPUBROKER_ALLOWED_HOSTS:-}
     GPUBROKER_BEHIND_TLS_PROXY: ${GPUBROKER_BEHIND_TLS_PROXY:-false}
+    GPUBROKER_FILE_STORE: ${GPUBROKER_FILE_STORE:-/files}
+    GPUBROKER_ENCRYPTION_KEYS: ${GPUBROKER_ENCRYPTION_KEYS:-}
+  volumes: [files:/files]
   depends_on:
     migrations: { condition: service_completed_successfully }
     redis: { condition: service_healthy }
@@ -49,7 +52,7 @@ services:
     <<: *gpubroker
     command: [server, setup, --secrets-dir, /secrets]
     restart: "no"
-    volumes: [secrets:/secrets]
+    volumes: [files:/files, secrets:/secrets]
     depends_on:
       postgres: { condition: service_healthy }
 
@@ -74,4 +77,5 @@ services:
 
 volumes:
   database:
+  files:
   secrets:

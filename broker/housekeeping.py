@@ -7,13 +7,13 @@ from django.conf import settings
 from django.contrib.sessions.models import Session
 from django.db import transaction
 from django.db.models import Exists, OuterRef, QuerySet
-from django.db.models.fields.json import KT
 from django.utils import timezone
 
 from broker.models import LoginAttempt, Sample
 from core.models import Entry, Outage
 from jobs import submission, usage
-from jobs.models import Attempt, Job, LogChunk, Outputs, Upload
+from jobs.files import retention
+from jobs.models import Attempt, Dependency, FileSet, Job, LogChunk
 from sites.models import Snapshot
 
 _BATCH = 2000
@@ -33,16 +33,13 @@ def prune() -> bool:
     Entry.objects.filter(at__lt=history_from).delete()
     Outage.objects.filter(ended_at__lt=history_from).delete()
     old_attempt = Attempt.objects.filter(pk=OuterRef("attempt"), ended_at__lt=files_from)
-    with_uploads = Job.objects.unfinished().filter(request__has_key="upload")
-    needed = with_uploads.values_list(KT("request__upload"))
     later = Snapshot.objects.filter(node=OuterRef("node"), pk__gt=OuterRef("pk"))
     due: list[QuerySet[Any]] = [
         LogChunk.objects.filter(Exists(old_attempt), made_at__lt=files_from),
-        Outputs.objects.filter(made_at__lt=files_from),
-        Upload.objects.filter(sent_at__lt=files_from).exclude(digest__in=needed),
         Snapshot.objects.filter(Exists(later), taken_at__lt=history_from),
     ]
-    return max(_prune_jobs(jobs_from), *map(_delete_some, due)) >= _BATCH
+    done = [retention.prune(files_from, _BATCH), _prune_jobs(jobs_from), *map(_delete_some, due)]
+    return max(done) >= _BATCH
 
 
 def _delete_some(rows: QuerySet[Any]) -> int:
@@ -54,8 +51,11 @@ def _delete_some(rows: QuerySet[Any]) -> int:
 @transaction.atomic
 def _prune_jobs(before: datetime) -> int:
     live = Attempt.objects.filter(job=OuterRef("pk"), ended_at=None)
-    due = Job.objects.filter(~Exists(live), finished_at__lt=before).order_by("finished_at")
+    needed = Dependency.objects.unfinished().filter(on=OuterRef("pk"))
+    old = Job.objects.filter(finished_at__lt=before).order_by("finished_at")
+    due = old.filter(~Exists(live), ~Exists(needed))
     if ids := list(due.select_for_update(skip_locked=True).values_list("pk", flat=True)[:_BATCH]):
         usage.keep_totals_of(ids)
+        retention.remove_all(FileSet.objects.filter(job__in=ids))
         Job.objects.filter(pk__in=ids).only("pk").delete()
     return len(ids)

@@ -3,12 +3,17 @@
 import environ
 
 from broker.engine import DEFAULT_HOLD_AFTER_S
+from broker.stack import DEFAULT_DATA_DIR, DEFAULT_WEB_THREADS
 
 env = environ.Env()
 
 SECRET_KEY = env.str("GPUBROKER_SECRET_KEY")
 ALLOWED_HOSTS = env.list("GPUBROKER_ALLOWED_HOSTS", default=["localhost", "127.0.0.1", "[::1]"])
 REDIS_URL = env.str("REDIS_URL")
+FILE_STORE = env.str("GPUBROKER_FILE_STORE", default="") or f"{DEFAULT_DATA_DIR / 'files'}"
+# The first encrypts people's secrets, and any may decrypt them.
+ENCRYPTION_KEYS = [*env.list("GPUBROKER_ENCRYPTION_KEYS", default=[]), SECRET_KEY]
+WEB_THREADS = int(env.str("GPUBROKER_WEB_THREADS", default="") or DEFAULT_WEB_THREADS)
 REQUESTS_PER_S = env.float("GPUBROKER_REQUESTS_PER_S", default=200)
 MOST_WAITING_JOBS = env.int("GPUBROKER_MOST_WAITING_JOBS", default=500_000)
 METRICS_TOKEN = env.str("GPUBROKER_METRICS_TOKEN", default="")

@@ -11,8 +11,8 @@ from broker.brokerage.passes import run_pass
 from broker.brokerage.reassignment import reassign_unattended
 from broker.celery import PASS, PRUNE, TICK, TIDY, app
 from core import changes, heartbeats
-from jobs import tallies
-from jobs.lifecycle import actions, leases
+from jobs import secrets, tallies
+from jobs.lifecycle import actions, dependencies, leases
 from sites.actions import prune_pilots
 
 # A long drain is cut up, so that leases and heartbeats are still seen to.
@@ -35,6 +35,7 @@ def broker_jobs() -> None:
 def tick() -> None:
     leases.sweep()
     actions.unpark_due()
+    dependencies.resolve()
     broker_jobs()
     timings.save()
     heartbeats.beat("worker")
@@ -44,6 +45,7 @@ def tick() -> None:
 def tidy() -> None:
     changes.prune()
     tallies.compact()
+    secrets.forget_ended_grants()
     prune_pilots()
     observations.note_backlog()
     observations.take_sample()

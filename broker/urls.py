@@ -11,9 +11,13 @@ from broker.api.brokerage import BrokerageEndpoint, ExplainEndpoint, MatchEndpoi
 from broker.api.fallback import NoSuchEndpoint
 from broker.api.metrics import Metrics
 from jobs.api.at_sites import SiteWorkEndpoint
-from jobs.api.files import AttemptFilesEndpoint, JobFilesEndpoint, UploadEndpoint
+from jobs.api.attempts import AttemptEndpoint, AttemptFileSetEndpoint
+from jobs.api.file_sets import FileSetEndpoint, UploadEndpoint
+from jobs.api.job_files import JobFilesEndpoint
 from jobs.api.jobs import JobEndpoint
 from jobs.api.projects import ProjectEndpoint
+from jobs.api.secrets import SecretEndpoint
+from jobs.api.transfers import PieceEndpoint
 from jobs.api.usage import UsageEndpoint
 from sites.api.executors import ExecutorEndpoint
 from sites.api.nodes import NodeEndpoint
@@ -30,7 +34,15 @@ router.register(r"sites/(?P<site>[^/]+)/nodes", NodeEndpoint, "node")
 router.register("jobs", ExplainEndpoint, "job-brokerage")
 router.register("jobs", JobFilesEndpoint, "job-files")
 router.register("uploads", UploadEndpoint, "upload")
-router.register(r"sites/(?P<site>[^/]+)/attempts", AttemptFilesEndpoint, "attempt")
+router.register(r"sites/(?P<site>[^/]+)/attempts", AttemptEndpoint, "attempt")
+router.register(
+    r"sites/(?P<site>[^/]+)/attempts/(?P<attempt>[0-9]{1,18})/files",
+    AttemptFileSetEndpoint,
+    "attempt-file-set",
+)
+router.register("files", FileSetEndpoint, "file-set")
+router.register("pieces", PieceEndpoint, "piece")
+router.register("secrets", SecretEndpoint, "secret")
 router.register("match", MatchEndpoint, "match")
 router.register("brokerage", BrokerageEndpoint, "brokerage")
 router.register("gpu-summary", SummaryEndpoint, "summary")

@@ -60,6 +60,7 @@ _CHORES = {
     # Leases do not lapse while no web process is there to renew them.
     "heartbeat": (partial(import_string("core.heartbeats.beat"), "web"), 1),
     "cache": (import_string("broker.brokerage.cache.keep_warm"), 2),
+    "sweeper": (import_string("jobs.files.retention.sweep"), 2),
 }
 for _name, _arguments in _CHORES.items():
     threading.Thread(target=_repeat, args=_arguments, name=_name, daemon=True).start()

@@ -1,9 +1,10 @@
 """The Python client."""
 
-import errno
+import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from itertools import count
 from math import inf
 from pathlib import Path
@@ -13,12 +14,19 @@ from uuid import uuid4
 from msgspec import convert
 
 from gpubroker.errors import BrokerError, Unreachable
+from gpubroker.files import receiving, sending
+from gpubroker.files.remote import Progress, Remote
 from gpubroker.protocol import path
 from gpubroker.protocol.explanations import Explanation
+from gpubroker.protocol.files import FileSet
 from gpubroker.protocol.jobs import Job, JobDetail
 from gpubroker.transport import Transport
 
 __all__ = ["BrokerError", "Client", "Unreachable"]
+
+logger = logging.getLogger(__name__)
+
+_TO_SEND_RESULTS = timedelta(minutes=1)
 
 
 class Client(Transport):
@@ -86,30 +94,81 @@ class Client(Transport):
             if follow:
                 time.sleep(next(pauses))
 
-    def upload(self, source: str | Path, exclude: Sequence[str] = ()) -> str:
-        """Send a directory or file. Give what this returns as `upload` to any of your jobs."""
-        from gpubroker.uploads import packed
+    def upload(
+        self,
+        source: str | Path,
+        exclude: Sequence[str] = (),
+        *,
+        include_ignored: bool = False,
+        project: str | None = None,
+        progress: Progress | None = None,
+    ) -> str:
+        """Send a directory or file. Give what this returns as `upload` to any of your jobs.
 
-        data = packed(Path(source), exclude)
-        return f"{self.send('POST', 'uploads', data, repeatable=True).json()['id']}"
+        What `.gitignore` lists is left out, with a warning in the log, unless `include_ignored`.
+        """
+        from gpubroker.files.selection import Selection
 
-    def fetch(self, job_id: int, directory: str | Path, *, overwrite: bool = False) -> list[Path]:
-        """Write the outputs that the job declared into a directory."""
-        from gpubroker import archives
+        chosen = Selection(Path(source), exclude, include_ignored=include_ignored)
+        if chosen.ignored:
+            logger.warning("%s", chosen.ignored_in_words())
+        return sending.upload(Remote(self, progress=progress), chosen, project)
 
-        data = self.send("GET", path("jobs", job_id, "outputs")).content
-        paths = [Path(directory, name) for name in archives.names_in(data)]
-        for taken in filter(Path.exists, () if overwrite else paths):
-            raise FileExistsError(
-                errno.EEXIST, "it exists; fetch elsewhere, or overwrite", f"{taken}"
-            )
-        archives.unpack(data, Path(directory))
-        return paths
+    def fetch(
+        self,
+        job_id: int,
+        directory: str | Path,
+        *,
+        only: Sequence[str] = (),
+        checkpoint: bool = False,
+        attempt: int | None = None,
+        overwrite: bool = False,
+        progress: Progress | None = None,
+    ) -> list[Path]:
+        """Write a job's outputs, or its latest checkpoint, into a directory.
+
+        `only` names files, directories or patterns. If some results are still on the job's node,
+        a warning in the log says so.
+        """
+        job = self._once_stopped(job_id)
+        asked = {"kind": "checkpoint" if checkpoint else "outputs", "attempt": attempt}
+        found = self.call("GET", path("jobs", job_id, "results"), query=asked)
+        if job.holding and not attempt:
+            logger.warning("Job %s: %s.", job_id, job.holding)
+        remote = Remote(self, progress=progress)
+        return receiving.fetch(remote, found["id"], Path(directory), only, overwrite=overwrite)
+
+    def files(self, **filters: Any) -> Iterator[FileSet]:
+        """Newest first. Filter by `kind`, `project`, `owner`, `job` or `upload`."""
+        return (convert(each, FileSet) for each in self.pages("files", **filters))
+
+    def delete_files(self, set_id: int) -> int:
+        """Delete one of `files`. Returns how many bytes of the quota that freed."""
+        return int(self.call("DELETE", path("files", set_id))["freed_bytes"])
+
+    def set_secret(self, name: str, value: str) -> None:
+        """A job that lists the name in `secrets` gets the value as a variable."""
+        self.call("PUT", path("secrets", name), {"value": value})
+
+    def delete_secret(self, name: str) -> None:
+        self.call("DELETE", path("secrets", name))
 
     def submit_json(self, body: object, idempotency_key: str | None = None) -> Any:
         """`POST /jobs`, with the answer as it came."""
         headers = {"Idempotency-Key": idempotency_key or uuid4().hex}
         return self.call("POST", "jobs", body, headers=headers, repeatable=True)
+
+    def _once_stopped(self, job_id: int) -> JobDetail:
+        """A job counts as cancelled at once, but it has its grace before it sends its results."""
+        for pause_s in _pauses():
+            job = self.job(job_id)
+            if not (job.finished_at and job.attempts) or job.attempts[-1].ended_at:
+                break
+            due_at = job.finished_at + timedelta(seconds=job.grace_s) + _TO_SEND_RESULTS
+            if datetime.now(UTC) > due_at:
+                break
+            time.sleep(pause_s)
+        return job
 
 
 def _pauses() -> Iterator[float]:

@@ -17,19 +17,19 @@ MOST_VALUES = 3_000_000
 # Names appear in URLs. PostgreSQL stores no NUL, and a line of output holds no control character.
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.@+-]*$(?!\n)"
 _LINE_PATTERN = r"^[^\x00-\x1f\x7f]*$(?!\n)"
-_TEXT_PATTERN = r"^[^\x00]*$"
+TEXT_PATTERN = r"^[^\x00]*$"
 _VARIABLE_PATTERN = r"^[A-Za-z_][A-Za-z0-9_]*$(?!\n)"
 NAME_ADVICE = "use letters, digits and _ . @ + - only, starting with a letter or digit"
 _PATTERN_ADVICE = {
     NAME_PATTERN: NAME_ADVICE,
     _LINE_PATTERN: "must not contain control characters",
-    _TEXT_PATTERN: "must not contain a NUL character",
+    TEXT_PATTERN: "must not contain a NUL character",
     _VARIABLE_PATTERN: "a variable's name is letters, digits and _, and starts with no digit",
 }
 
 Name = Annotated[str, Meta(max_length=253, pattern=NAME_PATTERN)]
 Line = Annotated[str, Meta(max_length=255, pattern=_LINE_PATTERN)]
-Text = Annotated[str, Meta(max_length=131_072, pattern=_TEXT_PATTERN)]
+Text = Annotated[str, Meta(max_length=131_072, pattern=TEXT_PATTERN)]
 VariableName = Annotated[str, Meta(max_length=255, pattern=_VARIABLE_PATTERN)]
 Moment = Annotated[datetime, Meta(tz=True)]
 Id = Annotated[int, Meta(ge=1, le=2**63 - 1)]

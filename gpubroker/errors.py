@@ -54,6 +54,10 @@ class TooLarge(Refusal):
         super().__init__(f"the body is over the limit of {limit_bytes >> 20} MiB")
 
 
+class NoRoom(Refusal):
+    """The project's storage quota, or the file store's disk, cannot take these files."""
+
+
 class CannotStart(Exception):
     """The fault may well be this executor's, so the job should be tried elsewhere."""
 

@@ -11,6 +11,10 @@ from gpubroker.errors import InvalidInput, quoted
 # YAML would read 12.10 as 12.1, `no` as false and 1:30:00 as 5400. These stay as they are written.
 _TEXT_FIELDS = {"command", "env", "name", "project", "sites", "exclude_sites", "outputs", "models"}
 _TEXT_FIELDS |= {
+    "checkpoint",
+    "secrets",
+    "path",
+    "upload",
     "exclude_models",
     "vram",
     "cuda",

@@ -7,11 +7,15 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 
-def write_private(path: Path, text: str) -> None:
+def write_private(path: Path, text: str, *, durably: bool = False) -> None:
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     draft.unlink(missing_ok=True)
     draft.touch(0o600, exist_ok=False)
-    draft.write_text(text)
+    with draft.open("w") as file:
+        file.write(text)
+        if durably:
+            file.flush()
+            os.fsync(file)
     draft.replace(path)
 
 

@@ -1,4 +1,4 @@
-"""Which projects a site takes."""
+"""Which projects a site takes, and which sites a project trusts."""
 
 from collections.abc import Collection
 
@@ -7,7 +7,7 @@ from django.db import transaction
 from core import changes, journal
 from core.journal import Actor
 from core.models import Topic
-from gpubroker.errors import InvalidInput, quoted
+from gpubroker.errors import Conflict, InvalidInput, quoted
 from jobs.models import Admission, Project
 from sites.models import Site
 
@@ -29,3 +29,9 @@ def admit_only(site: Site, names: Collection[str], by: Actor) -> None:
     journal.record(
         by, f"opened {site} to {journal.listed(sorted(projects)) or 'every project'}", site.pk
     )
+
+
+def keep_trusted_site(instance: Site, **_: object) -> None:
+    """A project that lost its last trusted site would trust them all."""
+    if projects := list(instance.trusted_by.all()):
+        raise Conflict(f"{instance} is among the trusted sites of {journal.listed(projects)}")

@@ -9,11 +9,12 @@ from django.utils import timezone
 from core import sql
 from core.callers import Caller
 from gpubroker.errors import InvalidInput
+from gpubroker.protocol.jobs import DEFAULT_GRACE_S
 from gpubroker.protocol.log_limits import CHUNK_BYTES, HEAD_BYTES, TAIL_BYTES
 from jobs.models import Job, LogChunk
 
 _CHUNKS_AT_ONCE = 5000
-_TIME_TO_STOP = timedelta(seconds=75)
+_SLOW_SYNCS_S = 65
 
 
 class Page(NamedTuple):
@@ -42,7 +43,8 @@ def append(attempt_id: int, offset: int, data: bytes) -> int:
 def read(job: Job, caller: Caller, attempt_id: int, offset: int) -> Page:
     """The output that follows a position, through each attempt in turn."""
     # A cancelled job prints on until it stops, but a silent site is not waited for.
-    is_stopping = bool(job.finished_at and timezone.now() - job.finished_at < _TIME_TO_STOP)
+    to_stop = timedelta(seconds=job.request.get("grace_s", DEFAULT_GRACE_S) + _SLOW_SYNCS_S)
+    is_stopping = bool(job.finished_at and timezone.now() - job.finished_at < to_stop)
     is_over = bool(job.finished_at) and not (
         is_stopping and job.attempts.filter(ended_at=None).exists()
     )

@@ -16,6 +16,7 @@ from sites.models import Node
 JOBS_TO_QUARANTINE = 3
 _REMEMBERED_FOR = timedelta(days=1)
 _FAILURES_READ = 500
+_BROUGHT = ("workdir", "image", "upload", "inputs", "secrets")
 
 _failed_starts = Allocation.objects.filter(observed="start_failed", desired="run")
 
@@ -58,7 +59,7 @@ def _evidence(node: Node) -> tuple[list[Allocation], list[Allocation]]:
     """Its failed starts of jobs that have started somewhere, and of jobs that may yet do so.
 
     A job that has also failed elsewhere proves nothing until it starts somewhere. Nor does one
-    that brings a workdir, image or upload, any of which may be its own mistake.
+    that brings a workdir, image, files or secrets, any of which may be its own mistake.
     """
     failures = _failed_starts.filter(node=node, ended_at__gte=node.failing_since).annotate(
         has_started=Exists(Attempt.objects.filter(job=OuterRef("job")).exclude(started_at=None)),
@@ -71,7 +72,7 @@ def _evidence(node: Node) -> tuple[list[Allocation], list[Allocation]]:
     proven: dict[int, Allocation] = {}
     unproven: dict[int, Allocation] = {}
     for failure in failures.select_related("job", "attempt").order_by("-ended_at")[:_FAILURES_READ]:
-        brings = any(failure.job.request.get(name) for name in ("workdir", "image", "upload"))
+        brings = any(failure.job.request.get(name) for name in _BROUGHT)
         if failure.has_started:
             proven.setdefault(failure.job_id, failure)
         elif not (brings or failure.failed_elsewhere):

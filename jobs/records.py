@@ -32,6 +32,7 @@ class StoredJob(Struct):
     state: State
     project_id: int
     project: str
+    submitter_id: int | None
     submitter: str
     request: JobSpec
     requirement: str
@@ -41,6 +42,7 @@ class StoredJob(Struct):
     outcome: str = ""
     attempts_used: int = 0
     attempt_id: int | None = None
+    is_blocked: bool = False
     attempts: list[StoredAttempt] = []
 
     @property
@@ -50,7 +52,7 @@ class StoredJob(Struct):
     def summary(self, caller: Caller) -> Job:
         request = asdict(self.request)
         request["project"] = self.project
-        if not caller.belongs_to(self.project_id):
+        if caller.user_id != self.submitter_id:
             request["env"] = dict.fromkeys(request["env"], "(hidden)")
         requirement, asks_for = described(self.requirement)
         attempt = self.attempt
@@ -67,6 +69,8 @@ class StoredJob(Struct):
             finished_at=self.finished_at,
             exit_code=attempt.exit_code if attempt else None,
             outcome=self.outcome or None,
+            end_reason=self._end_reason(),
+            held_results=attempt.held_results if attempt else None,
         )
 
     def detail(self, caller: Caller) -> JobDetail:
@@ -77,6 +81,13 @@ class StoredJob(Struct):
             attempts=convert(shown, list[AttemptDetail], from_attributes=True),
             events=self._events(shown),
         )
+
+    def _end_reason(self) -> str | None:
+        if self.state != "failed":
+            return self.state if self.finished_at else None
+        if self.is_blocked:
+            return "dependency_failed"
+        return self.attempts[-1].state if self.attempts else "failed"
 
     def _events(self, attempts: list[StoredAttempt]) -> list[Event]:
         """Read off the timestamps, so that the two cannot disagree."""
@@ -100,7 +111,7 @@ def read_jobs(ids: Collection[int]) -> list[StoredJob]:
                        nullif(a.model, '') AS model, nullif(l.node_name, '') AS node,
                        l.device_ids AS gpus, l.gpu_count, l.share_mib, l.queued_at, l.flagged_at,
                        l.flagged_at IS NOT NULL AND a.ended_at IS NULL AS flagged,
-                       nullif(l.batch_id, '') AS batch_id,
+                       nullif(l.batch_id, '') AS batch_id, l.held_results,
                        ARRAY(SELECT json_build_object(
                                  'rank', rank, 'node', nullif(node_name, ''), 'gpus', device_ids)
                              FROM jobs_allocation WHERE attempt_id = a.id ORDER BY rank) AS nodes

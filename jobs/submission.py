@@ -23,12 +23,15 @@ from core.models import Topic
 from gpubroker.decoding import convert
 from gpubroker.errors import Conflict, InvalidInput, quoted, unknown
 from jobs import tallies
-from jobs.models import DEFAULT_PROJECT, Job, Project, Submission, Upload
+from jobs.belongings import Belongings
+from jobs.lifecycle import dependencies
+from jobs.models import DEFAULT_PROJECT, Job, Project, Submission
 from jobs.requirements.request import JobRequest, requirement_of
 from jobs.requirements.requirement import Requirement, to_stored
 from sites.models import Site
 
 MOST_JOBS_AT_ONCE = 10_000
+MOST_JOB_BYTES = 256 << 10
 KEYS_KEPT_FOR = timedelta(days=7)
 
 
@@ -45,14 +48,18 @@ class Checker:
     def __init__(self, caller: Caller) -> None:
         if not caller.may_submit:
             raise PermissionDenied("only a member of a project may submit or match jobs")
-        self._caller = caller
+        self._caller, self._belongings = caller, Belongings(caller)
 
     def runnable(self, data: object) -> NewJob:
         job = self.matchable(data)
         if not (job.request.command and job.request.command[0]):
             raise InvalidInput('this field is required, as in ["python", "train.py"]', "command")
-        if job.request.upload is not None and job.request.upload not in self._uploads:
-            raise InvalidInput("you have sent no such upload; POST it to /uploads first", "upload")
+        if (size := len(msgspec.json.encode(job.request))) > MOST_JOB_BYTES:
+            raise InvalidInput(
+                f"the job takes {size:,} bytes, over the limit of {MOST_JOB_BYTES >> 10} KiB; "
+                "send large values as files"
+            )
+        self._belongings.check(job.request, job.project, job.project_id)
         return job
 
     def matchable(self, data: object) -> NewJob:
@@ -91,11 +98,6 @@ class Checker:
         return dict(Project.objects.values_list("name", "pk"))
 
     @cached_property
-    def _uploads(self) -> set[str]:
-        own = Upload.objects.filter(user=self._caller.user_id or 0)
-        return set(own.values_list("digest", flat=True))
-
-    @cached_property
     def _site_names(self) -> dict[str, int]:
         return dict(Site.objects.values_list("name", "pk"))
 
@@ -121,6 +123,12 @@ def submit(jobs: Sequence[NewJob], caller: Caller) -> Submitted:
         }
         for job in jobs
     ]
+    needs = [{each.job for each in job.request.inputs if each.job} for job in jobs]
+    if any(needs):
+        with transaction.atomic():
+            ids, submitted_at = _insert([rows])[0]
+            dependencies.block({key: on for key, on in zip(ids, needs, strict=True) if on})
+        return ids, submitted_at
     # A long list would keep single jobs waiting.
     return _insert_in_group(rows) if len(rows) == 1 else _insert([rows])[0]
 

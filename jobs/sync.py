@@ -15,6 +15,7 @@ from msgspec.structs import asdict
 from core import changes, sql
 from core.models import Topic
 from gpubroker.errors import InvalidInput
+from gpubroker.protocol.jobs import JobSpec
 from gpubroker.protocol.sync import Assignment, JobToRun, SyncAnswer, SyncRequest
 from jobs import quarantine
 from jobs.lifecycle import actions, store
@@ -83,13 +84,21 @@ def sync(site: Site, request: SyncRequest, executor: Executor | None) -> SyncAns
     )
 
 
-def assignment_of(allocation: Allocation, lease_expires_at: datetime | None) -> Assignment:
+def assignment_of(
+    allocation: Allocation, site: Site, lease_expires_at: datetime | None
+) -> Assignment:
     job, requirement = allocation.job, from_stored(allocation.job.requirement)
-    now = timezone.now()
+    asked, now = job.as_submitted, timezone.now()
+    adjusted: dict[str, Any] = {
+        "project": job.project.name,
+        "grace_s": min(asked.grace_s, site.max_grace_s),
+        # An executor that knows only `upload` then asks for it, and is told that it is too old.
+        "upload": asked.upload or ("none" if needs_a_newer_executor(asked) else None),
+    }
     return Assignment(
         attempt=allocation.attempt_id,
         job=JobToRun(
-            **asdict(job.as_submitted) | {"project": job.project.name},
+            **asdict(asked) | adjusted,
             id=job.pk,
             project_id=job.project_id,
             sw_platform=requirement.sw_platform,
@@ -101,6 +110,11 @@ def assignment_of(allocation: Allocation, lease_expires_at: datetime | None) -> 
         expires_in_s=max(((lease_expires_at or now) - now).total_seconds(), 0),
         rank=allocation.rank,
     )
+
+
+def needs_a_newer_executor(job: JobSpec) -> bool:
+    """Than release 0.1.0's, which would run it without these."""
+    return bool(job.inputs or job.checkpoint or job.secrets)
 
 
 def _take(request: SyncRequest, attempts: list[LiveAttempt], speaker: _Speaker) -> Own:
@@ -139,7 +153,8 @@ def _hand_out(own: Own, speaker: _Speaker) -> tuple[list[Assignment], dict[int, 
     for attempt, allocation in due:
         allocation.hand_out(speaker.instance, now, speaker.site.lease_s)
         try:
-            start.append(assignment_of(rows[allocation.id], allocation.lease_expires_at))
+            row, expires_at = rows[allocation.id], allocation.lease_expires_at
+            start.append(assignment_of(row, speaker.site, expires_at))
         except msgspec.DecodeError as error:
             unreadable[attempt.job_id] = cause = f"its stored request cannot be read: {error}"
             attempt.withdraw(allocation, now, cause)

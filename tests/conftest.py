@@ -28,6 +28,7 @@ os.environ.update(
     DATABASE_URL=_POSTGRES.url,
     REDIS_URL=_REDIS.url,
     GPUBROKER_SECRET_KEY="only-for-tests",
+    GPUBROKER_FILE_STORE=f"{_HOME}/files",
     XDG_CONFIG_HOME=f"{_HOME}/config",
 )
 django.setup()

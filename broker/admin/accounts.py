@@ -1,5 +1,6 @@
 """Tokens, and the pages that only administrators have."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import unfold.admin
@@ -13,11 +14,12 @@ from django.utils import timezone
 
 from broker import tokens
 from broker.admin.base import Action, ScopedAdmin, SiteFilter
-from broker.admin.panels import ago, badge, link, when
+from broker.admin.panels import Panel, ago, badge, link, when
 from broker.admin.site_actions import TokenForm, issue_token
 from broker.models import Token
 from core import journal
 from core.journal import Actor
+from gpubroker.protocol.files import size_in_words
 from jobs.models import DEFAULT_PROJECT, Project
 
 admin.site.unregister([User, Group])  # importing their admin registered them
@@ -93,9 +95,13 @@ class ProjectForm(forms.ModelForm):  # type: ignore[type-arg]
 @admin.register(Project)
 class ProjectAdmin(ForAdministrators):
     form = ProjectForm
-    list_display = ["name", "weight", "max_gpus", "model_quotas"]
+    list_display = ["name", "weight", "max_gpus", "model_quotas", "stored", "max_storage_mib"]
+    list_select_related = ["storage"]
     search_fields = ["name"]
-    autocomplete_fields = ["members"]
+    autocomplete_fields = ["members", "trusted_sites"]
+
+    def stored(self, project: Project) -> str:
+        return size_in_words(project.stored_bytes)
 
     def get_readonly_fields(self, request: HttpRequest, obj: Project | None = None) -> list[str]:
         return ["name"] if obj and obj.name == DEFAULT_PROJECT else []
@@ -113,3 +119,7 @@ class UserAdmin(ForAdministrators, auth_admin.UserAdmin):  # type: ignore[type-a
     object_actions = [
         Action("token", "Issue a token", "It acts as this user.", issue_token, form=TokenForm)
     ]
+
+    def panels(self, request: HttpRequest, user: User) -> Iterator[Panel]:
+        rows = [[each.name, when(each.set_at)] for each in user.secrets.order_by("name")]
+        yield Panel("Secrets", ["Name", "Set"], rows, note="No page shows a value.")

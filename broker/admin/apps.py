@@ -8,5 +8,14 @@ class AdminConfig(apps.SimpleAdminConfig):
 
     def ready(self) -> None:
         super().ready()
-        for pages in ("accounts", "executors", "gpus", "jobs", "journal", "nodes", "sites"):
+        for pages in (
+            "accounts",
+            "files",
+            "executors",
+            "gpus",
+            "jobs",
+            "journal",
+            "nodes",
+            "sites",
+        ):
             import_module(f"broker.admin.{pages}")

@@ -14,6 +14,7 @@ from broker.admin.explanation import explanation_panel
 from broker.admin.panels import Panel, ago, badge, facts, when
 from broker.admin.scope import caller_of
 from broker.brokerage.explanations import explain_job
+from gpubroker.protocol.jobs import JobSpec
 from jobs import logs
 from jobs.lifecycle import actions
 from jobs.models import Job
@@ -113,9 +114,16 @@ class JobAdmin(ScopedAdmin):
                 "Asks for": shown.asks_for,
                 "Command": shlex.join(shown.command),
                 "Environment": "\n".join(f"{name}={value}" for name, value in shown.env.items()),
+                "Secrets": ", ".join(shown.secrets),
+                "Inputs": "\n".join(_inputs_of(shown)),
+                "Outputs": ", ".join(shown.outputs),
+                "Checkpoint": ", ".join(shown.checkpoint),
+                "Saved every": shown.checkpoint_every_s and f"{shown.checkpoint_every_s:,} s",
+                "Held results": "\n".join(filter(None, (each.holding for each in shown.attempts))),
                 "Image": shown.image,
                 "Workdir": shown.workdir,
                 "Wall time": shown.walltime_s and f"{shown.walltime_s:,} s",
+                "Grace": f"{shown.grace_s:,} s",
             },
             half=True,
         )
@@ -159,3 +167,11 @@ class JobAdmin(ScopedAdmin):
 
     def submitted(self, job: Job) -> str:
         return ago(job.submitted_at)
+
+
+def _inputs_of(job: JobSpec) -> Iterator[str]:
+    if job.upload:
+        yield f"upload {job.upload[:12]}"
+    for each in job.inputs:
+        source = f"upload {each.upload[:12]}" if each.upload else f"the outputs of job {each.job}"
+        yield f"{each.path}: {source}"

@@ -16,6 +16,7 @@ _FOR_MANAGERS = [
 ]
 _FOR_ADMINISTRATORS = [
     ("Projects", "groups", "jobs_project_changelist"),
+    ("Files", "folder", "jobs_fileset_changelist"),
     ("Users", "person", "auth_user_changelist"),
 ]
 

@@ -60,7 +60,7 @@ class SiteAdmin(ScopedAdmin):
 
     def get_fieldsets(self, request: HttpRequest, obj: Site | None = None) -> Any:
         takes = ["placement", "gpu_capable", "gpu_only", "sharing", "has_apptainer"]
-        fields = [*takes, "max_gpus", "max_cpu_jobs", "report_ttl_s", "lease_s"]
+        fields = [*takes, "max_gpus", "max_cpu_jobs", "report_ttl_s", "lease_s", "max_grace_s"]
         identity = _IDENTITY if request.user.is_superuser else []
         return [("Settings", {"fields": [*identity[:1], *fields, *identity[1:], "reason"]})]
 

@@ -11,6 +11,7 @@ from core.api.schema import documented
 from core.api.views import Endpoint
 from gpubroker.protocol.explanations import Explanation
 from jobs.api.jobs import JobLookup
+from jobs.lifecycle import dependencies
 from jobs.lifecycle.actions import unpark_due
 from jobs.lifecycle.leases import sweep
 from jobs.models import Job
@@ -47,6 +48,7 @@ class BrokerageEndpoint(Endpoint[Job]):
         self.require_admin()
         sweep()
         unpark_due()
+        dependencies.resolve()
         placed = run_pass().placed
         timings.save()
         return Response(Brokered(placed))

@@ -38,6 +38,8 @@ def explain_job(job: Job, caller: Caller) -> Explanation:
             f"It will be tried again at {job.parked_until:%H:%M:%S} UTC"
         )
         return Explanation("busy", summary, [], waiting_for="broker")
+    if job.is_blocked and not job.finished_at:
+        return Explanation("busy", _awaited_by(job), [], waiting_for="dependency")
     [row] = queries.jobs([job.pk])
     with borrowed() as cache:
         cache.refresh()
@@ -52,6 +54,16 @@ def explain_job(job: Job, caller: Caller) -> Explanation:
         if attempt:
             explanation.destination = convert(attempt, Destination, from_attributes=True)
     return explanation
+
+
+def _awaited_by(job: Job) -> str:
+    awaited = job.dependencies.filter(is_awaited=True).order_by("on").values_list("on", flat=True)
+    states = [
+        f"job {other.id}, which "
+        + ("has yet to send them all" if other.finished_at else f"is {other.state}")
+        for other in read_jobs(list(awaited))
+    ]
+    return f"it needs the outputs of {'; and of '.join(states) or 'another job'}"
 
 
 def _explain(cache: Cache, job: WaitingJob, caller: Caller, *, waits: bool = True) -> Explanation:

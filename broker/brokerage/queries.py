@@ -64,8 +64,9 @@ class QueueRow(Struct, gc=False):
 
 
 def projects(ids: Collection[int]) -> list[ProjectFacts]:
-    rows = list(Project.objects.filter(pk__in=ids))
-    return msgspec.convert(rows, list[ProjectFacts], from_attributes=True)
+    trusted = Site.objects.filter(trusted_by=OuterRef("pk")).values("pk")
+    rows = Project.objects.filter(pk__in=ids).annotate(trusted_site_ids=ArraySubquery(trusted))
+    return msgspec.convert(list(rows), list[ProjectFacts], from_attributes=True)
 
 
 def sites(ids: Collection[int]) -> list[SiteFacts]:
@@ -126,7 +127,8 @@ def jobs(ids: Ids) -> list[QueueRow]:
     at_start = f"state = 'pending' OR id >= (SELECT min(id) FROM ({latest}) latest)"
     return sql.records(
         QueueRow,
-        f"""SELECT id, project_id, state = 'pending' AND parked_until IS NULL AS is_waiting,
+        f"""SELECT id, project_id,
+                state = 'pending' AND parked_until IS NULL AND NOT is_blocked AS is_waiting,
                 requirement, priority, walltime_s, date_part('epoch', submitted_at) AS since,
                 CASE WHEN requeued_at IS NOT NULL THEN (
                     SELECT json_agg(json_build_array(l.site_id, node_id, a.state))

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from broker.stack import DEFAULT_DATA_DIR
 from broker.stack.roles import Role, become
 from gpubroker.cli.output import remark, say
 
@@ -20,13 +21,12 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 PANEL = "Running the broker"
 
-_DATA_DIR = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "gpubroker"
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 DataDir = Annotated[
     Path,
     typer.Option(
-        help="Holds the database, logs and secrets.", show_default="~/.local/share/gpubroker"
+        help="Holds the database, files, logs and keys.", show_default="~/.local/share/gpubroker"
     ),
 ]
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
@@ -35,7 +35,7 @@ Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port
 
 @commands.command(rich_help_panel=PANEL)
 def up(
-    data_dir: DataDir = _DATA_DIR,
+    data_dir: DataDir = DEFAULT_DATA_DIR,
     port: Port = 8000,
     host: Host = "127.0.0.1",
     restore: Annotated[
@@ -44,23 +44,26 @@ def up(
             help="Fill a new data directory from this backup.", exists=True, dir_okay=False
         ),
     ] = None,
+    rotate_key: Annotated[
+        bool, typer.Option("--rotate-key", help="Encrypt people's secrets under a new key.")
+    ] = False,
 ) -> None:
     """Run PostgreSQL, Redis, the web server, a worker and beat until stopped."""
-    with _running(data_dir, host, port, restore) as stack:
+    with _running(data_dir, host, port, restore, rotate_key) as stack:
         _serve(stack)
 
 
 @commands.command(rich_help_panel=PANEL)
 def backup(
-    file: Annotated[Path, typer.Argument(dir_okay=False)], data_dir: DataDir = _DATA_DIR
+    file: Annotated[Path, typer.Argument(dir_okay=False)], data_dir: DataDir = DEFAULT_DATA_DIR
 ) -> None:
     """Write all the data of a running `up` to one file, for `up --restore`."""
     from broker.stack.backups import back_up
     from broker.stack.local import environment_of
 
     file.parent.stat()
-    back_up(environment_of(data_dir)["DATABASE_URL"], file)
-    remark(f"Wrote {file}.")
+    keys = back_up(environment_of(data_dir), file)
+    remark(f"Wrote {file}, and {keys}, which opens people's secrets in it. Keep the two apart.")
 
 
 @commands.command(rich_help_panel=PANEL)
@@ -71,7 +74,7 @@ def demo(port: Port = 0) -> None:
     from broker.demo.story import run_demo
 
     # The demo's sites and jobs must never land in a real broker's database.
-    for variable in ("DATABASE_URL", "REDIS_URL"):
+    for variable in ("DATABASE_URL", "REDIS_URL", "GPUBROKER_FILE_STORE"):
         os.environ.pop(variable, None)
     with ExitStack() as undo:
         data_dir = Path(undo.enter_context(TemporaryDirectory(prefix="gpubroker-demo-")))
@@ -86,13 +89,13 @@ def demo(port: Port = 0) -> None:
     rich_help_panel=PANEL,
     context_settings={"allow_extra_args": True, "allow_interspersed_args": False},
 )
-def manage(context: typer.Context, data_dir: DataDir = _DATA_DIR) -> None:
+def manage(context: typer.Context, data_dir: DataDir = DEFAULT_DATA_DIR) -> None:
     """Run a Django management command against the running stack, or the servers in DATABASE_URL."""
     from django.core.management import execute_from_command_line
 
     from broker.stack.local import environment_of
 
-    if "GPUBROKER_SECRET_KEY" not in os.environ or data_dir != _DATA_DIR:
+    if "GPUBROKER_SECRET_KEY" not in os.environ or data_dir != DEFAULT_DATA_DIR:
         os.environ.update(environment_of(data_dir))
     os.environ["DJANGO_SETTINGS_MODULE"] = "broker.settings"
     execute_from_command_line(["gpubroker manage", *context.args])
@@ -120,7 +123,7 @@ class _Stopped(BaseException):
 
 @contextmanager
 def _running(
-    data_dir: Path, host: str, port: int, backup: Path | None = None
+    data_dir: Path, host: str, port: int, backup: Path | None = None, rotate_key: bool = False
 ) -> Iterator["LocalStack"]:
     from broker.stack.local import LocalStack
     from gpubroker import config
@@ -139,7 +142,7 @@ def _running(
     remark("Starting...")
     try:
         with (
-            LocalStack(data_dir, host, port, backup) as stack,
+            LocalStack(data_dir, host, port, backup, rotate_key) as stack,
             config.announced(config.Login(stack.url, stack.admin_token)),
         ):
             try:

@@ -11,6 +11,7 @@ from broker.stack import restores
 from core.journal import BROKER
 from core.models import Heartbeat
 from gpubroker.private_files import kept_secret, write_private
+from jobs import secrets
 from jobs.models import DEFAULT_PROJECT, Project
 
 ADMIN = "admin"
@@ -21,6 +22,7 @@ def set_up(secrets_dir: Path, *, restored: bool = False) -> None:
     call_command("migrate", verbosity=0)
     if restored or restores.was_restored():
         restores.skip_lost_ids()
+    secrets.rotate()
     # Health must wait for a worker of this start.
     Heartbeat.objects.filter(role="worker").delete()
     project, _ = Project.objects.get_or_create(name=DEFAULT_PROJECT)

@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import secrets
 import shutil
 import socket
 import sys
@@ -14,7 +15,7 @@ from typing import Self
 
 import httpx
 
-from broker.stack.backups import restore
+from broker.stack.backups import keys_beside, restore
 from broker.stack.processes import Child, stop_together, wait_until
 from broker.stack.roles import Role
 from broker.stack.servers import Postgres, RedisServer
@@ -22,6 +23,7 @@ from gpubroker.errors import Refusal
 from gpubroker.private_files import kept_secret, write_private
 
 _ENVIRONMENT_FILE = "environment.json"
+_KEYS_FILE = "encryption.keys"
 _EVERY_ADDRESS = ("0.0.0.0", "::")
 
 
@@ -29,10 +31,15 @@ class LocalStack:
     """A context manager. Port 0 takes any free port."""
 
     def __init__(
-        self, data_dir: Path, host: str = "127.0.0.1", port: int = 0, backup: Path | None = None
+        self,
+        data_dir: Path,
+        host: str = "127.0.0.1",
+        port: int = 0,
+        backup: Path | None = None,
+        rotate_key: bool = False,
     ) -> None:
         self.data_dir, self.host, self.port = data_dir.absolute(), host, port
-        self._backup = backup
+        self._backup, self._rotate_key = backup, rotate_key
         self.children: dict[str, Child] = {}
         self.env: dict[str, str] = {}
 
@@ -69,10 +76,18 @@ class LocalStack:
         self._claim_data_dir(undo)
         self.port = _free_port(self.host, self.port)
         self.env = {
+            "GPUBROKER_FILE_STORE": f"{self.data_dir / 'files'}",
+            "GPUBROKER_ENCRYPTION_KEYS": ",".join(self._encryption_keys()),
             "GPUBROKER_SECRET_KEY": kept_secret(self.data_dir / "secret.key"),
             "GPUBROKER_ALLOWED_HOSTS": ",".join(self._host_names()),
         }
-        self.env |= {name: value for name, value in os.environ.items() if name in self.env}
+        self.env |= {
+            name: value for name, value in os.environ.items() if name in self.env and value
+        }
+        if "://" not in (
+            store := self.env["GPUBROKER_FILE_STORE"]
+        ):  # ours run in the data directory
+            self.env["GPUBROKER_FILE_STORE"] = f"{Path(store).absolute()}"
 
         # A socket's path must be short, and the data directory's may not be.
         socket_dir = Path(tempfile.mkdtemp(prefix="gpubroker-", dir="/tmp"))
@@ -92,8 +107,9 @@ class LocalStack:
         undo.callback((self.data_dir / _ENVIRONMENT_FILE).unlink, missing_ok=True)
 
         if self._backup:
-            restore(self.env["DATABASE_URL"], self._backup)
+            restore(self.env, self._backup)
         self.child_in(Role.SETUP).run()
+        self._drop_old_keys()
         ours = [self.child_in(role) for role in (Role.WORKER, Role.WEB, Role.BEAT)]
         undo.callback(stop_together, ours)
         for child in ours:
@@ -101,6 +117,26 @@ class LocalStack:
             child.start()
         with httpx.Client(base_url=self.url, trust_env=False) as client:
             wait_until(lambda: _is_healthy(client), ours)
+
+    def _encryption_keys(self) -> list[str]:
+        """The newest comes first. Set-up encrypts every secret under that one."""
+        file = self.data_dir / _KEYS_FILE
+        keys = kept_secret(file).split()
+        if self._rotate_key:
+            if os.environ.get("GPUBROKER_ENCRYPTION_KEYS"):
+                raise Refusal("GPUBROKER_ENCRYPTION_KEYS is set, so put a new key first in that")
+            keys.insert(0, secrets.token_urlsafe(48))
+        if self._backup and keys_beside(self._backup).exists():
+            keys += keys_beside(self._backup).read_text().split()
+        if len(keys) > 1:
+            write_private(file, "\n".join(keys) + "\n", durably=True)
+        return keys
+
+    def _drop_old_keys(self) -> None:
+        file = self.data_dir / _KEYS_FILE
+        newest, *old = file.read_text().split()
+        if old and self.env["GPUBROKER_ENCRYPTION_KEYS"].startswith(newest):
+            write_private(file, newest + "\n", durably=True)
 
     def _claim_data_dir(self, undo: ExitStack) -> None:
         try:

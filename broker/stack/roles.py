@@ -10,7 +10,7 @@ from pathlib import Path
 
 import django
 
-_WEB_THREADS = 8
+from broker.stack import DEFAULT_WEB_THREADS
 
 
 class Role(StrEnum):
@@ -51,7 +51,7 @@ def become(role: Role, host: str, port: int, secrets_dir: Path, restored: bool) 
 
 
 def _serve(host: str, port: int) -> None:
-    threads = os.environ.get("GPUBROKER_WEB_THREADS") or _WEB_THREADS
+    threads = os.environ.get("GPUBROKER_WEB_THREADS") or DEFAULT_WEB_THREADS
     processes = os.environ.get("GPUBROKER_WEB_PROCESSES") or min(os.cpu_count() or 1, 4)
     options = {
         "interface": "wsgi",

@@ -2,6 +2,8 @@
 
 import gzip
 import zlib
+from collections.abc import Iterator
+from functools import partial
 from io import BytesIO
 from typing import Any
 
@@ -35,6 +37,17 @@ def raw_body(request: Request, limit: int | None = None) -> bytes:
     if len(data) > limit:
         raise TooLarge(limit)
     return data
+
+
+def body_blocks(request: Request, size: int) -> Iterator[bytes]:
+    """A body of any length. Its content must show whether it was cut off."""
+    stream: Any = request.META["wsgi.input"] if _is_chunked(request) else request._request
+    if _is_gzipped(request):
+        stream = gzip.GzipFile(fileobj=stream)
+    try:
+        yield from iter(partial(stream.read, size), b"")
+    except (OSError, EOFError, zlib.error) as error:
+        raise InvalidInput(f"the body is not whole: {error}") from None
 
 
 def whole_text_body(request: Request) -> bytes:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from rest_framework.exceptions import APIException, NotAuthenticated, Throttled, ValidationError
 from rest_framework.response import Response
 
-from gpubroker.errors import Conflict, InvalidInput, NotYet, TooLarge
+from gpubroker.errors import Conflict, InvalidInput, NoRoom, NotYet, TooLarge
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +46,8 @@ def answer_failure(error: Exception, context: dict[str, Any]) -> Response | None
             return _answer(503, "not_yet", f"{error}")
         case TooLarge():
             return _answer(413, "too_large", f"{error}")
+        case NoRoom():
+            return _answer(413, "no_room", f"{error}")
         case OperationalError() | InterfaceError():
             logger.warning("The database did not answer: %s", error)
             return _answer(503, "unavailable", "the database is not answering; try again")

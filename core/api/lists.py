@@ -1,5 +1,7 @@
 """Filtering and paging."""
 
+from bisect import bisect
+from itertools import accumulate
 from typing import Any
 
 from django.db.models import QuerySet
@@ -69,6 +71,24 @@ class Pages(CursorPagination):
 
     def get_paginated_response_schema(self, schema: Any) -> dict[str, Any]:
         return page_schema(schema)
+
+
+class PagesOfBoundedSize(Pages):
+    """For rows that give their `size` in bytes. A page of large ones ends early."""
+
+    _MOST_BYTES = 4 << 20
+    _most_rows = Pages.max_page_size
+
+    def get_page_size(self, request: Request) -> int:
+        return min(super().get_page_size(request), self._most_rows)
+
+    def paginate_queryset(self, queryset: Any, request: Request, view: Any = None) -> Any:
+        page = super().paginate_queryset(queryset, request, view)
+        fitting = bisect(list(accumulate(row["size"] for row in page)), self._MOST_BYTES)
+        if fitting == len(page):
+            return page
+        self._most_rows = max(fitting, 1)
+        return super().paginate_queryset(queryset, request, view)
 
 
 def page_schema(results: dict[str, Any]) -> dict[str, Any]:

@@ -4,9 +4,19 @@ import sys
 
 import typer
 
-from gpubroker.cli import accounts, executors, fleet, imports, jobs, settings, submit
-from gpubroker.cli.output import ExitCode, complain
-from gpubroker.errors import BrokerError, InvalidInput, Refusal, Unreachable
+from gpubroker.cli import (
+    accounts,
+    executors,
+    files,
+    fleet,
+    imports,
+    jobs,
+    secrets,
+    settings,
+    submit,
+)
+from gpubroker.cli.output import complain, exit_code_for
+from gpubroker.errors import Refusal
 
 _SERVER_COMMANDS = ("up", "backup", "demo", "manage", "server", "simulate")
 
@@ -15,7 +25,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for module in (submit, jobs, fleet, accounts, imports, executors, settings):
+for module in (submit, jobs, files, secrets, fleet, accounts, imports, executors, settings):
     app.add_typer(module.commands)
 
 
@@ -26,12 +36,8 @@ def main() -> None:
         _add_server_commands(next(iter(sys.argv[1:]), "--help"))
         app(prog_name="gpubroker")
     except (Refusal, OSError) as error:
-        complain(
-            f"{error.filename}: {error.strerror}"
-            if isinstance(error, OSError) and error.filename
-            else error
-        )
-        sys.exit(_exit_code(error))
+        complain(error)
+        sys.exit(exit_code_for(error))
 
 
 def _add_server_commands(asked_for: str) -> None:
@@ -45,14 +51,3 @@ def _add_server_commands(asked_for: str) -> None:
         app.add_typer(entry_point.load())
     if not installed and asked_for in _SERVER_COMMANDS:
         raise Refusal(f"`{asked_for}` needs the server; install it with `pip install .` in a clone")
-
-
-def _exit_code(error: Exception) -> ExitCode:
-    match error:
-        case Unreachable():
-            return ExitCode.UNREACHABLE
-        case BrokerError(status=401 | 403):
-            return ExitCode.NOT_ALLOWED
-        case BrokerError(status=400 | 404 | 413) | InvalidInput() | OSError():
-            return ExitCode.BAD_INPUT
-    return ExitCode.FAILED

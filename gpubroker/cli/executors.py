@@ -15,20 +15,24 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gpubroker.cli import flag_values
 from gpubroker.cli.imports import PANEL
 from gpubroker.cli.output import harmless, remark
-from gpubroker.errors import in_field
+from gpubroker.errors import InvalidInput, in_field
 
 if TYPE_CHECKING:
     from gpubroker.executor.accounts import Accounts
+    from gpubroker.executor.drivers import Driver
     from gpubroker.executor.session import Session
     from gpubroker.executor.state_dir import StateDir
+    from gpubroker.executor.sync_loop import SyncLoop
 
 commands = typer.Typer()
 
 # Above the ranges that SSSD, systemd and container engines hand out.
 _FIRST_UID = 2_100_000_000
 _REQUEST_TIMEOUT_S = 30
+_CACHE_SIZE, _KEEP_RESULTS = "20GB", "7d"
 
 Site = Annotated[str, typer.Option(envvar="GPUBROKER_SITE", help="The site's name.")]
 TrustJobs = Annotated[
@@ -41,6 +45,23 @@ FirstUid = Annotated[
     int,
     typer.Option(
         min=1000, max=2**32 - 2**20, help="As root: other projects get this uid plus their id."
+    ),
+]
+AllowHttp = Annotated[
+    bool,
+    typer.Option(
+        "--allow-http",
+        envvar="GPUBROKER_ALLOW_HTTP",
+        help="Trust a broker on another host over plain http://.",
+    ),
+]
+CacheSize = Annotated[
+    str, typer.Option(envvar="GPUBROKER_CACHE_SIZE", help="The most disk that cached inputs take.")
+]
+KeepResults = Annotated[
+    str,
+    typer.Option(
+        envvar="GPUBROKER_KEEP_RESULTS", help="How long results that cannot be sent stay here."
     ),
 ]
 
@@ -62,6 +83,9 @@ def agent(
     trust_jobs: TrustJobs = False,
     run_as: RunAs = None,
     first_uid: FirstUid = _FIRST_UID,
+    allow_http: AllowHttp = False,
+    cache_size: CacheSize = _CACHE_SIZE,
+    keep_results: KeepResults = _KEEP_RESULTS,
     cpus: Annotated[float | None, typer.Option(min=0, help="Offer this many CPUs.")] = None,
     memory_mib: Annotated[int | None, typer.Option(min=0, help="Offer this much memory.")] = None,
     containers: Annotated[bool, typer.Option(help="Look for Apptainer, Podman and Docker.")] = True,
@@ -84,6 +108,7 @@ def agent(
     from gpubroker.executor.accounts import Accounts
     from gpubroker.executor.agent import Agent
     from gpubroker.executor.containers import working_runtimes
+    from gpubroker.executor.drivers.node import NodeDriver
     from gpubroker.executor.hardware import Hardware
 
     environment = dict(os.environ)
@@ -94,11 +119,12 @@ def agent(
     with in_field("--node"):
         node = convert(node or re.sub(r"[^\w.-]", "_", default_name), Name)
     pilot = pilot or bool(batch_job_id)
-    session, state = _set_up(site, node, state_dir, accounts, pilot=pilot)
+    session, state = _set_up(site, node, state_dir, accounts, allow_http, pilot=pilot)
     hardware = Hardware(
         node, working_runtimes() if containers else (), tool_timeout_s, cpus, memory_mib
     )
-    running = Agent(session, hardware, state, accounts)
+    loop = _loop(session, state, NodeDriver(hardware), accounts, cache_size, keep_results)
+    running = Agent(session, hardware, loop)
     received = _catch_signals(running.loop.changed)
     running.start_reporting()
 
@@ -113,7 +139,7 @@ def agent(
     if set(received) == {signal.SIGHUP}:
         signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the new program catches it
         os.execve(sys.executable, sys.orig_argv, environment)
-    running.leave(for_good=pilot)
+    running.leave(for_good=pilot, is_impatient=lambda: received.count(signal.SIGINT) > 1)
 
 
 @commands.command(rich_help_panel=PANEL)
@@ -131,19 +157,21 @@ def gateway(
     trust_jobs: TrustJobs = False,
     run_as: RunAs = None,
     first_uid: FirstUid = _FIRST_UID,
+    allow_http: AllowHttp = False,
+    cache_size: CacheSize = _CACHE_SIZE,
+    keep_results: KeepResults = _KEEP_RESULTS,
 ) -> None:
     """Pass a site's jobs to its batch system. They run on while the gateway is stopped."""
     from gpubroker.executor.accounts import Accounts
-    from gpubroker.executor.sync_loop import SyncLoop
 
     accounts = Accounts(run_as or (), first_uid, trust_jobs=trust_jobs)
-    session, state = _set_up(site, None, state_dir, accounts)
+    session, state = _set_up(site, None, state_dir, accounts, allow_http)
     match scheduler:
         case BatchSystem.SLURM:
             from gpubroker.executor.drivers.slurm import SlurmDriver
 
             driver = SlurmDriver(state.root / "attempts" / "psij", partition, account, gpu_vendor)
-    loop = SyncLoop(session, state, driver, accounts)
+    loop = _loop(session, state, driver, accounts, cache_size, keep_results)
     received = _catch_signals(loop.changed)
     remark(f"Serving {site} through {scheduler}, from {state.root}.")
     remark("The batch nodes must see that directory; --state-dir moves it.")
@@ -152,7 +180,13 @@ def gateway(
 
 
 def _set_up(
-    site: str, node: str | None, chosen: Path | None, accounts: "Accounts", *, pilot: bool = False
+    site: str,
+    node: str | None,
+    chosen: Path | None,
+    accounts: "Accounts",
+    allow_http: bool,
+    *,
+    pilot: bool = False,
 ) -> tuple["Session", "StateDir"]:
     from gpubroker.executor.accounts import hide_token
     from gpubroker.executor.session import Session
@@ -166,6 +200,11 @@ def _set_up(
     logging.getLogger("gpubroker").addHandler(handler)
     logging.getLogger("gpubroker").setLevel(logging.INFO)
     broker = Transport(timeout_s=_REQUEST_TIMEOUT_S, retry=False)
+    if not (allow_http or broker.is_private):
+        raise InvalidInput(
+            f"anyone on the way to {broker.url} could read this site's token and jobs' secrets, "
+            "and have their own commands run here. Use https://, or accept that with --allow-http"
+        )
     hide_token()
 
     own = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
@@ -181,6 +220,25 @@ def _set_up(
     credential = kept_secret(base / f"{name}.credential")
     request = SessionRequest(credential, state.instance, node, state.boot, pilot=pilot)
     return Session(broker, site, request), state
+
+
+def _loop(
+    session: "Session",
+    state: "StateDir",
+    driver: "Driver",
+    accounts: "Accounts",
+    cache_size: str,
+    keep_results: str,
+) -> "SyncLoop":
+    from gpubroker.executor.allocation_runner import Workplace
+    from gpubroker.executor.sync_loop import SyncLoop
+    from gpubroker.files.cache import CacheDirectory
+
+    with in_field("--cache-size"):
+        cache = CacheDirectory(state.root / "cache", flag_values.mib(cache_size) << 20)
+    with in_field("--keep-results"):
+        keep_s = min(flag_values.seconds(keep_results), 10 * 365 * 86_400)
+    return SyncLoop(Workplace(session, driver, accounts, cache, keep_s), state)
 
 
 class _HarmlessFormatter(logging.Formatter):

@@ -28,6 +28,8 @@ def wait_for(client: "Client", ids: list[int], as_json: bool) -> int:
             print_log(client, job_id, follow=True, silently=as_json)
             jobs.append(job := client.job(job_id))
             remark(f"Job {job_id} {_ending(job)}.")
+            if job.holding:
+                remark(f"But {job.holding}.")
     except KeyboardInterrupt:
         remark(
             f"\nNo longer waiting. The job goes on: see `gpubroker logs -f {job_id}`, or `cancel`."
@@ -87,9 +89,7 @@ class _Commentary:
 
 def _ending(job: "Job") -> str:
     hint = (
-        f"; for its outputs, `gpubroker fetch {job.id}`"
-        if job.outputs and job.exit_code is not None
-        else ""
+        f"; for its outputs, `gpubroker fetch {job.id}`" if job.outputs and job.assignment else ""
     )
     where = f" at {job.assignment}" if job.assignment else ""
     return (

@@ -2,7 +2,6 @@
 
 import shlex
 from itertools import islice
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -56,7 +55,7 @@ def jobs(
                 j.name or shlex.join(j.command)[:40],
                 j.project,
                 j.state,
-                _local(j.submitted_at),
+                local_time(j.submitted_at),
                 j.assignment,
             ]
             for j in convert(found[:limit], list[Job])
@@ -83,10 +82,11 @@ def show(job_id: JobId, as_json: AsJson = False) -> None:
         "Where": job.assignment,
         "GPUs": job.assignment and ", ".join(job.assignment.gpus),
         "Batch job": job.assignment and job.assignment.batch_id,
+        "Results": job.holding,
     }
     print_table(["Job", f"{job.id}"], ([name, value] for name, value in facts.items() if value))
     say("")
-    print_table(["Time", "Event", ""], ([_local(e.at), e.event, e.message] for e in job.events))
+    print_table(["Time", "Event", ""], ([local_time(e.at), e.event, e.message] for e in job.events))
 
 
 @commands.command(rich_help_panel=PANEL)
@@ -108,28 +108,6 @@ def logs(
         print_json({"id": job_id, "log": text})
     else:
         following.print_log(connect(), job_id, follow=follow)
-
-
-@commands.command(rich_help_panel=PANEL)
-def fetch(
-    job_id: JobId,
-    to: Annotated[Path | None, typer.Option(help="The default is job-ID, here.")] = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace files that exist.")
-    ] = False,
-    as_json: AsJson = False,
-) -> None:
-    """Download the outputs that a job declared."""
-    paths = [
-        f"{path}" for path in connect().fetch(job_id, to or f"job-{job_id}", overwrite=overwrite)
-    ]
-    if as_json:
-        print_json(paths)
-    elif paths:
-        say("\n".join(paths))
-    if not paths:
-        complain(f"job {job_id} wrote none of the outputs that it declared")
-        raise typer.Exit(ExitCode.FAILED)
 
 
 @commands.command(rich_help_panel=PANEL)
@@ -162,5 +140,5 @@ def print_explanation(answer: dict[str, Any]) -> None:
         print_table(["Site", "Verdict", "Why"], rows)
 
 
-def _local(moment: "datetime") -> str:
+def local_time(moment: "datetime") -> str:
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"

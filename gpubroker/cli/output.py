@@ -9,6 +9,8 @@ from typing import Annotated
 
 import typer
 
+from gpubroker.errors import BrokerError, InvalidInput, Unreachable
+
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -30,6 +32,17 @@ class ExitCode(IntEnum):
     JOB_DID_NOT_END = 125  # by itself, and so has no exit code to pass on
 
 
+def exit_code_for(error: Exception) -> ExitCode:
+    match error:
+        case Unreachable():
+            return ExitCode.UNREACHABLE
+        case BrokerError(status=401 | 403):
+            return ExitCode.NOT_ALLOWED
+        case BrokerError(status=400 | 404 | 413) | InvalidInput() | OSError():
+            return ExitCode.BAD_INPUT
+    return ExitCode.FAILED
+
+
 def harmless(value: object) -> str:
     text = "" if value is None else f"{value}"
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
@@ -45,6 +58,8 @@ def remark(text: object) -> None:
 
 
 def complain(text: object) -> None:
+    if isinstance(text, OSError) and text.filename:
+        text = f"{text.filename}: {text.strerror}"
     remark(f"gpubroker: {text}")
 
 

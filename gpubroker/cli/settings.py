@@ -9,6 +9,7 @@ import typer
 from gpubroker.cli import flag_values
 from gpubroker.cli.accounts import PANEL
 from gpubroker.cli.connection import connect
+from gpubroker.cli.files import storage_of
 from gpubroker.cli.flag_values import given
 from gpubroker.cli.output import AsJson, print_json, print_table, remark, say
 from gpubroker.errors import InvalidInput, quoted
@@ -61,6 +62,9 @@ def save_site(
     lease: Annotated[
         str | None, typer.Option(help="How long until a silent attempt is lost, such as 40m.")
     ] = None,
+    max_grace: Annotated[
+        str | None, typer.Option(help="The longest from TERM to KILL, such as 10m.")
+    ] = None,
     manager: Annotated[list[str] | None, typer.Option(help="Replaces its managers.")] = None,
     reason: Reason = None,
     as_json: AsJson = False,
@@ -75,6 +79,7 @@ def save_site(
         has_apptainer=has_apptainer,
         report_ttl_s=report_ttl and flag_values.seconds(report_ttl),
         lease_s=lease and flag_values.seconds(lease),
+        max_grace_s=max_grace and flag_values.seconds(max_grace),
         managers=manager,
     )
     _save(context, "site", name, fields | _cap(max_gpus), reason, as_json)
@@ -97,6 +102,13 @@ def save_project(
     quota: Annotated[
         list[str] | None, typer.Option(help="MODEL=GPUS, or `none`. Replaces them all.")
     ] = None,
+    max_storage: Annotated[
+        str | None, typer.Option(help="Its storage quota, such as 500GB, or `none`.")
+    ] = None,
+    trusted_site: Annotated[
+        list[str] | None,
+        typer.Option(help="Its jobs run only at these, or with `any` anywhere. Replaces them all."),
+    ] = None,
     member: Annotated[list[str] | None, typer.Option(help="Replaces its members.")] = None,
     reason: Reason = None,
     as_json: AsJson = False,
@@ -104,6 +116,10 @@ def save_project(
     pairs = (each.rpartition("=") for each in quota or () if each != "none")
     quotas = {model: _whole(most, "--quota") for model, _, most in pairs}
     fields = given(weight=weight, members=member, model_quotas=quotas if quota else None)
+    if max_storage:
+        fields["max_storage_mib"] = None if max_storage == "none" else flag_values.mib(max_storage)
+    if trusted_site:
+        fields["trusted_sites"] = [] if trusted_site == ["any"] else trusted_site
     _save(context, "project", name, fields | _cap(max_gpus), reason, as_json)
 
 
@@ -115,13 +131,15 @@ def list_projects(as_json: AsJson = False) -> None:
         print_json(rows)
         return
     print_table(
-        ["Project", "Weight", "GPU quota", "By model", "Members"],
+        ["Project", "Weight", "GPU quota", "By model", "Storage", "Trusted sites", "Members"],
         (
             [
                 p["name"],
                 f"{p['weight']:g}",
                 p["max_gpus"],
                 ", ".join(f"{m}={n}" for m, n in p["model_quotas"].items()),
+                storage_of(p),
+                ", ".join(p["trusted_sites"]) or "any",
                 ", ".join(p["members"]),
             ]
             for p in rows

@@ -9,6 +9,7 @@ import typer
 from gpubroker.cli import flag_values, following
 from gpubroker.cli.connection import connect
 from gpubroker.cli.flag_values import given
+from gpubroker.cli.input_flags import InputFlags
 from gpubroker.cli.jobs import PANEL, print_explanation
 from gpubroker.cli.output import AsJson, ExitCode, print_json, remark, say
 from gpubroker.errors import InvalidInput
@@ -75,13 +76,31 @@ def submit(
     site: Annotated[Texts, _flag(_HOST, "Only these sites.")] = None,
     exclude_site: Annotated[Texts, _flag(_HOST, "Never these sites.")] = None,
     upload: Annotated[
-        Path | None, _flag(_FILES, "A directory or file that the job starts with.")
+        list[Path] | None, _flag(_FILES, "A directory or file that the job starts with.")
+    ] = None,
+    inputs: Annotated[
+        Texts, _flag(_FILES, "NAME=PATH, NAME=job:ID or NAME=upload:ID, put in NAME/.", "--input")
     ] = None,
     exclude: Annotated[
         Texts, _flag(_FILES, "A name or pattern to leave out of the upload.")
     ] = None,
+    include_ignored: Annotated[
+        bool, _flag(_FILES, "Also upload what .gitignore lists.", "--include-ignored")
+    ] = False,
     output: Annotated[
         Texts, _flag(_FILES, "A file, directory or pattern for `fetch` to return.")
+    ] = None,
+    checkpoint: Annotated[
+        Texts, _flag(_FILES, "A path or pattern that the next attempt starts with.")
+    ] = None,
+    checkpoint_every: Annotated[
+        Text,
+        _flag(
+            _FILES,
+            "Also save it this often, as in 30m.",
+            "--checkpoint-every",
+            "--checkpoint-every-s",
+        ),
     ] = None,
     workdir: Annotated[Text, _flag(_FILES, "Run here, on the site's shared filesystem.")] = None,
     image: Annotated[Text, _flag(_FILES, "Run in this container image.")] = None,
@@ -90,6 +109,10 @@ def submit(
     priority: Annotated[int | None, _flag(_JOB, "Higher goes first, within the project.")] = None,
     env: Annotated[
         Texts, _flag(_JOB, "NAME=VALUE, or NAME to pass yours on.", "--env", "-e")
+    ] = None,
+    secret: Annotated[Texts, _flag(_JOB, "One of your secrets, to set as a variable.")] = None,
+    grace: Annotated[
+        Text, _flag(_JOB, "From TERM to KILL. The default is 30s.", "--grace", "--grace-s")
     ] = None,
     walltime: Annotated[
         Text, _flag(_JOB, "Such as 90s, 2h30m or 1:30:00.", "--walltime", "--walltime-s")
@@ -102,8 +125,7 @@ def submit(
     """Submit a job, and print its id."""
     if re.fullmatch(r"[<>=]*[0-9]{1,2}", vram or ""):
         raise InvalidInput(f"a bare number is MiB; write {vram}GB", "--vram")
-    if upload:
-        upload.stat()
+    input_flags = InputFlags(upload or (), inputs or (), exclude or (), include_ignored)
     gpu = given(
         count=gpus,
         vram=vram,
@@ -130,6 +152,10 @@ def submit(
         sites=site,
         exclude_sites=exclude_site,
         outputs=output,
+        checkpoint=checkpoint,
+        checkpoint_every_s=checkpoint_every and flag_values.seconds(checkpoint_every),
+        grace_s=grace and flag_values.seconds(grace),
+        secrets=secret,
         workdir=workdir,
         image=image,
         name=name,
@@ -148,9 +174,11 @@ def submit(
     client = connect()
     if dry_run:
         _match(client, jobs, as_json)
-    if upload:
-        upload_id = client.upload(upload, exclude or ())
-        jobs = [job | {"upload": upload_id} for job in jobs]
+    if upload or inputs:
+        # A mistake in the job should not cost a long upload.
+        client.call("POST", "match", jobs[0], repeatable=True)
+        sent = input_flags.fields(client, jobs[0].get("project"))
+        jobs = [_with_inputs(job, sent) for job in jobs]
     _submit(client, jobs, wait, as_json)
 
 
@@ -163,6 +191,13 @@ def _overridden(job: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
         return old | new if isinstance(new, dict) and isinstance(old, dict) else new
 
     return job | {name: merged(job.get(name), value) for name, value in flags.items()}
+
+
+def _with_inputs(job: dict[str, Any], sent: dict[str, Any]) -> dict[str, Any]:
+    """Flags add to a file's `inputs`."""
+    own = job.get("inputs")
+    both = {"inputs": own + sent["inputs"]} if isinstance(own, list) and "inputs" in sent else {}
+    return job | sent | both
 
 
 def _match(client: "Client", jobs: list[dict[str, Any]], as_json: bool) -> None:

@@ -3,32 +3,25 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from msgspec.structs import replace
 
 from gpubroker.errors import BrokerError, Unreachable
-from gpubroker.executor.accounts import Accounts
-from gpubroker.executor.drivers.node import NodeDriver
 from gpubroker.executor.hardware import Hardware
 from gpubroker.executor.session import Session
-from gpubroker.executor.shim import GRACE_S
-from gpubroker.executor.state_dir import StateDir
 from gpubroker.executor.sync_loop import SyncLoop
 from gpubroker.protocol.sync import SyncAnswer
 
 logger = logging.getLogger(__name__)
 
 _REPORT_EVERY_S = 60
-_LEAVE_WITHIN_S = GRACE_S + 5
 
 
 class Agent:
-    def __init__(
-        self, session: Session, hardware: Hardware, state: StateDir, accounts: Accounts
-    ) -> None:
-        self._session, self._hardware = session, hardware
-        self.loop = SyncLoop(session, state, NodeDriver(hardware), accounts)
+    def __init__(self, session: Session, hardware: Hardware, loop: SyncLoop) -> None:
+        self._session, self._hardware, self.loop = session, hardware, loop
         self.loop.on_answer = self._on_answer
         self.idle_since = time.monotonic()
         self._report_due, self._reporting = threading.Event(), threading.Lock()
@@ -40,13 +33,13 @@ class Agent:
         self._report_due.set()
         threading.Thread(target=self._report_forever, daemon=True).start()
 
-    def leave(self, *, for_good: bool) -> None:
+    def leave(self, *, for_good: bool, is_impatient: Callable[[], bool]) -> None:
         """Stop the jobs, so that they are tried elsewhere, and take no more."""
         with self._reporting, suppress(BrokerError):
             self._has_left = True
             if self._session.is_open.is_set():
                 self._send(replace(self._hardware.report, unavailable="its agent has stopped"))
-        self.loop.stop_everything(_LEAVE_WITHIN_S)
+        self.loop.stop_everything(is_impatient)
         if for_good:
             try:
                 self._session.broker.call("DELETE", self._session.path("nodes", self._session.node))

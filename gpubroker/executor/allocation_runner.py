@@ -1,21 +1,30 @@
-"""Sees one allocation through, on a thread of its own: files in, launch, log out, outputs out."""
+"""Sees one allocation through, on a thread of its own: files in, launch, log out, results out."""
 
 import logging
 import os
+import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+from functools import partial
 
-import httpx
 import msgspec
 
-from gpubroker.errors import BrokerError, CannotStart, InvalidInput
-from gpubroker.executor import job_files
+from gpubroker.errors import BrokerError, CannotStart, InvalidInput, Refusal
 from gpubroker.executor.accounts import Accounts
+from gpubroker.executor.attempt_calls import AttemptCalls, insist
+from gpubroker.executor.checkpoints import PeriodicSaver
 from gpubroker.executor.drivers import Driver
+from gpubroker.executor.held_results import Hold
+from gpubroker.executor.inputs import Inputs
+from gpubroker.executor.job_directory import JobDirectory, reached_as
+from gpubroker.executor.log_forwarder import LogForwarder
+from gpubroker.executor.results import Owed, Results
 from gpubroker.executor.session import Session
 from gpubroker.executor.state_dir import Folder, erase
+from gpubroker.files.cache import CacheDirectory, PieceCache
+from gpubroker.protocol.files import ResultKind
 from gpubroker.protocol.sync import Assignment, Status
 
 logger = logging.getLogger(__name__)
@@ -24,25 +33,38 @@ _LOG_SENT_EVERY_S = 0.5
 _RETRY_AFTER_S = 1
 
 
-class AllocationRunner:
-    """`status` becomes final only once the broker has the log and the outputs."""
+@dataclass
+class Workplace:
+    """What all of an executor's runners share."""
 
-    def __init__(
-        self,
-        folder: Folder,
-        driver: Driver,
-        accounts: Accounts,
-        session: Session,
-        on_change: Callable[[], None],
-    ) -> None:
+    session: Session
+    driver: Driver
+    accounts: Accounts
+    cache: CacheDirectory
+    keep_results_s: float
+
+
+class _AskedToStop(Exception):
+    pass
+
+
+class AllocationRunner:
+    """`status` becomes final only once the broker has the results, or knows where they are held."""
+
+    def __init__(self, folder: Folder, workplace: Workplace, on_change: Callable[[], None]) -> None:
         self.folder, self.status = folder, Status("queued")
-        self._driver, self._accounts, self._on_change = driver, accounts, on_change
-        self._session, self._is_stopping = session, False
-        self._log_offset, self._log_sent_at = 0, 0.0
+        self._hold = Hold.found_in(folder)
+        self.has_stopped = bool(self._hold)  # its results may still be on their way
+        self.moved_at = time.monotonic()  # when the job stopped, or its results last made headway
+        self._workplace, self._driver, self._on_change = workplace, workplace.driver, on_change
+        self._calls = AttemptCalls(workplace.session, folder.attempt)
+        read_log = partial(self._driver.read_log, folder)
+        self._log = LogForwarder(read_log, self._calls, self._secrets)
+        self._is_stopping, self._progress = False, ("", 0)
 
     def stop(self, why: str) -> None:
         self._driver.stop(self.folder)
-        if not self._is_stopping:
+        if not (self._is_stopping or self.has_stopped):
             self._is_stopping = True
             logger.info("stopping job %s, since %s", self.folder.job.id, why)
 
@@ -50,27 +72,37 @@ class AllocationRunner:
         """No exception may end this thread early, or the attempt would hold its GPUs for ever."""
         if not self.folder.is_whole:
             with suppress(BrokerError, InvalidInput, msgspec.DecodeError):  # it is over there
-                sent = self._insist("GET", "").content
-                self.folder.mend(msgspec.json.decode(sent, type=Assignment))
+                self.folder.mend(insist(lambda: self._calls.get("", Assignment)))
         try:
             if not self._driver.was_launched(self.folder):
                 if not self.folder.is_whole:
                     raise CannotStart("the broker does not know it, or has given it up")
                 self._start()
+        except _AskedToStop:
+            self._tell(Status("stopped", None, "on request"))
+            return
         except Exception as error:
             self._tell(Status("start_failed", None, f"{error}"))
             return
-        while True:
+        while not self.status.is_final:
             try:
-                self._tell(self._finish(self._watch()))
-                return
+                self._see_to_the_end()
             except Exception as error:  # a full disk or a lost mount; the job may be running still
                 logger.warning("attempt %s: %r", self.folder.attempt, error)
                 time.sleep(_RETRY_AFTER_S)
 
+    def release(self) -> None:
+        """The broker has heard the final status."""
+        if self._hold:
+            self.folder.remove_all_but_results()
+            keep = partial(self._hold.keep_sending, self.folder, self._calls, self._results)
+            threading.Thread(target=keep, daemon=True).start()
+        else:
+            self.folder.remove()
+
     def _start(self) -> None:
         folder, job = self.folder, self.folder.job
-        account = self._accounts.of(job)
+        account = self._workplace.accounts.of(job)
         if folder.scratch.exists():
             erase(folder.scratch)  # a restart cut the last try short
         directories = [folder.scratch, *(folder.scratch / name for name in ("work", "home", "tmp"))]
@@ -79,74 +111,96 @@ class AllocationRunner:
         if account:
             for directory in reversed(directories):
                 os.chown(directory, account.uid, account.gid)
-        if job.upload:
-            job_files.unpack(account, folder.working_dir, self._insist("GET", "upload").content)
-        self._driver.launch(folder, account)
+        secrets = insist(self._secrets)
+        if job.upload or job.inputs or job.checkpoint:
+            cache = PieceCache(self._workplace.cache, job.project_id)
+            with self._directory() as own:
+                Inputs(self._calls, own, self._go_on, cache, bool(job.workdir)).put_in_place()
+        self._driver.launch(folder, account, secrets)
+
+    def _see_to_the_end(self) -> None:
+        if self._hold:
+            self._results = self._results_owing(self._hold.owed)
+            with suppress(Refusal):
+                insist(partial(self._hold.tell, self.folder, self._calls))
+            self._tell(self._hold.status)
+            return
+        unfinished = partial(self._driver.unfinished_writes, self.folder)
+        saver = PeriodicSaver(self.folder.job, self._calls, self._directory, unfinished)
+        with saver:
+            status = self._watch()
+        self.has_stopped, self.moved_at = True, time.monotonic()
+        with suppress(Refusal):  # the attempt is over there, or its log was refused
+            insist(self._log.finish)
+        remarks = self._send_results(status) if self._driver.has_started(self.folder) else []
+        if saver.trouble:
+            remarks.insert(0, f"its checkpoint was not saved while it ran: {saver.trouble}")
+        if remarks:
+            with suppress(Refusal):
+                self._log.queue_remarks(remarks)
+                insist(self._log.send_queued)
+        self._tell(status)
 
     def _watch(self) -> Status:
+        log_sent_at = 0.0
         while not (status := self._driver.status(self.folder)).is_final:
             self._tell(status)
-            if time.monotonic() - self._log_sent_at > _LOG_SENT_EVERY_S:
-                self._log_sent_at = time.monotonic()
+            if time.monotonic() - log_sent_at > _LOG_SENT_EVERY_S:
+                log_sent_at = time.monotonic()
                 with suppress(BrokerError):
-                    self._send_log(self._send)
+                    self._log.forward()
             time.sleep(self._driver.look_every_s)
         return status
 
-    def _finish(self, status: Status) -> Status:
-        with suppress(BrokerError, InvalidInput):  # the attempt is over there, or its log refused
-            while self._send_log(self._insist):
-                pass
-            if self.folder.job.outputs and status.state in (
-                "succeeded",
-                "failed",
-                "timed_out",
-            ):
-                return self._send_outputs(status)
-        return status
-
-    def _send_outputs(self, status: Status) -> Status:
-        job = self.folder.job
-        try:
-            data, remarks = job_files.pack(
-                self._accounts.of(job), self.folder.working_dir, job.outputs
-            )
-            self._insist("PUT", "outputs", data)
-        except (InvalidInput, CannotStart) as error:
-            remarks = f"its outputs could not be returned: {error}"
-            if status.state == "succeeded":
-                status = Status("failed", None, remarks)
-        if remarks:
-            note = "".join(f"[gpubroker: {line}]\n" for line in remarks.splitlines()[:300]).encode()
-            self._insist("POST", "log", note, query={"offset": self._log_offset})
-        return status
-
-    def _send_log(self, send: Callable[..., httpx.Response]) -> bool:
-        offset, data = self._driver.read_log(self.folder, self._log_offset)
-        if data:
-            self._log_offset = send("POST", "log", data, query={"offset": offset}).json()["offset"]
-        return bool(data)
-
-    def _send(
-        self, method: str, what: str, data: bytes | None = None, **options: Any
-    ) -> httpx.Response:
-        where = self._session.path("attempts", self.folder.attempt, what)
-        return self._session.broker.send(method, where, data, **options)
-
-    def _insist(self, *request: Any, **options: Any) -> httpx.Response:
-        while True:
+    def _send_results(self, status: Status) -> list[str]:
+        """Returns remarks for the log. While the broker itself is away, it keeps trying."""
+        job, kinds = self.folder.job, list[ResultKind](["checkpoint", "outputs"])
+        kinds = kinds[::-1] if status.state == "succeeded" else kinds  # in case only one fits
+        owed: Owed = {kind: None for kind in kinds if getattr(job, kind)}
+        self._results = results = self._results_owing(owed)
+        while owed and (reason := results.send()):
+            hold = Hold(status, time.time() + self._workplace.keep_results_s, owed, reason)
             try:
-                return self._send(*request, **options)
+                hold.tell(self.folder, self._calls)
             except BrokerError as error:
-                if error.status == 404:
-                    raise
-                if error.status in (400, 413):
-                    raise InvalidInput(f"{error}") from None
-                time.sleep(_RETRY_AFTER_S)
+                if error.status not in (400, 404):
+                    time.sleep(_RETRY_AFTER_S)
+                    continue
+            hold.save(self.folder)
+            self._hold = hold
+            logger.warning(
+                "job %s: results stay in %s: %s", job.id, self.folder.working_dir, reason
+            )
+            results.remarks.append(f"some results stay on the node for now, because {reason}")
+            break
+        if results.was_cut_off and job.workdir:
+            with suppress(Refusal, CannotStart, OSError), self._directory() as own:
+                Inputs(self._calls, own, self._note_progress).put_in_place()
+        return results.remarks
+
+    def _results_owing(self, owed: Owed) -> Results:
+        job, unfinished = self.folder.job, self._driver.unfinished_writes(self.folder)
+        return Results(job, owed, self._calls, self._directory, unfinished, self._note_progress)
+
+    def _secrets(self) -> dict[str, str]:
+        """They are never written down. The broker gives the same ones each time."""
+        return self._calls.get("secrets", dict[str, str]) if self.folder.job.secrets else {}
+
+    def _directory(self) -> AbstractContextManager[JobDirectory]:
+        account = self._workplace.accounts.of(self.folder.job)
+        return reached_as(account, self.folder.working_dir, self.folder.umask)
+
+    def _go_on(self, *_: object) -> None:
+        if self._is_stopping:
+            raise _AskedToStop
+
+    def _note_progress(self, stage: str, done: int, total: int) -> None:
+        if done and (stage, done) != self._progress:
+            self._progress, self.moved_at = (stage, done), time.monotonic()
 
     def _tell(self, status: Status) -> None:
         if status != self.status:
-            self.status = status
+            self.status, self.has_stopped = status, status.is_final
             code = "" if status.exit_code is None else f"exit code {status.exit_code}"
             what = ", ".join(filter(None, [status.state, code, status.message]))
             logger.info("job %s (attempt id %s): %s", self.folder.job.id, self.folder.attempt, what)

@@ -22,16 +22,17 @@ class Launch:
     env: dict[str, str]
     account: Account | None
     remove_command: list[str] = field(default_factory=list)  # for what outlives the command
+    # These two are never written to disk.
+    secret_env: dict[str, str] = field(default_factory=dict)
+    secret_input: str = ""
 
 
 def working_runtimes() -> tuple[Runtime, ...]:
     return tuple(name for name in RUNTIMES if shutil.which(name) and _answers(name))
 
 
-def apptainer(
-    folder: Folder, variables: dict[str, str], vendor: str | None
-) -> tuple[list[str], dict[str, str]]:
-    """It runs with the job's own rights. The prefix passes a variable to the job alone."""
+def apptainer(folder: Folder, vendor: str | None) -> list[str]:
+    """It runs with the job's own rights."""
     job, image = folder.job, folder.job.image or ""
     if runtimes_for(image) == RUNTIMES:
         image = "docker://" + image.removeprefix("docker://")
@@ -39,14 +40,19 @@ def apptainer(
     directory = _mountable(folder.working_dir)
     options = ["--cleanenv", "--no-eval", *gpus, "--bind", directory, "--pwd", directory]
     options += ["--home", _mountable(folder.scratch / "home")]
-    command = ["apptainer", "exec", *options, image, *job.command]
-    return command, {f"APPTAINERENV_{name}": value for name, value in variables.items()}
+    return ["apptainer", "exec", *options, image, *job.command]
+
+
+def through_apptainer(variables: dict[str, str]) -> dict[str, str]:
+    """The prefix passes a variable to the job alone."""
+    return {f"APPTAINERENV_{name}": value for name, value in variables.items()}
 
 
 def engine(
     runtime: str,
     folder: Folder,
     variables: dict[str, str],
+    secrets: dict[str, str],
     vendor: str | None,
     account: Account | None,
 ) -> Launch:
@@ -55,14 +61,14 @@ def engine(
     if job.workdir and account:
         # Mounting it as root would pass any permission on the way, or follow a link to elsewhere.
         raise CannotStart(f"{runtime} cannot mount a workdir with the job's rights; use Apptainer")
-    if any("\n" in value or "\r" in value for value in variables.values()):
+    if any("\n" in value or "\r" in value for value in (variables | secrets).values()):
         raise CannotStart(f"{runtime} cannot pass a variable that holds a line break")
     env_file, directory = folder.control / "container.env", _mountable(folder.working_dir)
-    lines = (f"{key}={value}\n" for key, value in ({"HOME": directory} | variables).items())
-    write_private(env_file, "".join(lines))
+    write_private(env_file, _as_env_file({"HOME": directory} | variables))
 
     uid, gid = (account.uid, account.gid) if account else (os.getuid(), os.getgid())
     options = [f"--name={name}", "--rm", "--init", f"--user={uid}:{gid}", f"--env-file={env_file}"]
+    options += ["--env-file=/dev/stdin"] if secrets else []
     options += ["--cap-drop=ALL", "--security-opt=no-new-privileges", "--shm-size=1g"]
     options.append("--stop-timeout=0")  # the shim has given the grace already
     options += [f"--volume={directory}:{directory}", f"--workdir={directory}"]
@@ -74,7 +80,11 @@ def engine(
     image = f"docker://{image}" if runtime == "podman" else image
     command = [runtime, "run", *options, "--entrypoint=", image, *job.command]
     env = {key: os.environ[key] for key in _FOR_THE_ENGINE if key in os.environ}
-    return Launch(command, env, None, [runtime, "rm", "--force", name])
+    return Launch(command, env, None, [runtime, "rm", "--force", name], {}, _as_env_file(secrets))
+
+
+def _as_env_file(variables: dict[str, str]) -> str:
+    return "".join(f"{name}={value}\n" for name, value in variables.items())
 
 
 def _devices(runtime: str, vendor: str | None, variables: dict[str, str]) -> list[str]:

@@ -28,7 +28,7 @@ def job_variables(folder: Folder) -> dict[str, str]:
     defaults = {"PYTHONUNBUFFERED": "1"}  # or a log would arrive only at the end
     if job.cpus:
         defaults["OMP_NUM_THREADS"] = f"{math.ceil(job.cpus)}"
-    own = {name: value for name, value in job.env.items() if not name.endswith("_VISIBLE_DEVICES")}
+    own = _allowed(job.env)
     ours = {
         "GPUBROKER_JOB_ID": job.id,
         "GPUBROKER_ATTEMPT_ID": folder.attempt,
@@ -41,6 +41,10 @@ def job_variables(folder: Folder) -> dict[str, str]:
     return defaults | own | {name: f"{value}" for name, value in ours.items() if value is not None}
 
 
+def secret_variables(secrets: dict[str, str], others: dict[str, str]) -> dict[str, str]:
+    return {name: value for name, value in _allowed(secrets).items() if name not in others}
+
+
 def share_variables(share_mib: int, gpus: int, vram_mib: int) -> dict[str, str]:
     """For the frameworks that would otherwise take a whole GPU's memory at once."""
     fraction = f"{math.floor(1000 * share_mib / vram_mib) / 1000}"
@@ -50,3 +54,7 @@ def share_variables(share_mib: int, gpus: int, vram_mib: int) -> dict[str, str]:
         "TF_FORCE_GPU_ALLOW_GROWTH": "true",
         "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT": ",".join(f"{i}={share_mib}M" for i in range(gpus)),
     }
+
+
+def _allowed(own: dict[str, str]) -> dict[str, str]:
+    return {name: value for name, value in own.items() if not name.endswith("_VISIBLE_DEVICES")}

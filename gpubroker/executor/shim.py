@@ -14,11 +14,13 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 from math import inf
 from typing import Any
 
 from gpubroker.executor.log_ring import LogWriter
 from gpubroker.executor.privileges import Account, become
+from gpubroker.executor.write_watch import WriteWatch
 
 LAUNCH, LEASE, STOP, STARTED, RESULT = (
     "launch.json",
@@ -28,10 +30,12 @@ LAUNCH, LEASE, STOP, STARTED, RESULT = (
     "result.json",
 )
 OUTPUT = "keeper.out"  # the shim's own, which it holds locked
-GRACE_S = 10  # between TERM and KILL
+UNFINISHED = "unfinished.json"  # what `WriteWatch` saves
 
 _PR_SET_CHILD_SUBREAPER = 36
 _LOOK_EVERY_S = 0.1
+_OLD_GRACE_S = 10  # for an agent of release 0.1.0, which gives none
+_DIED_AT_ONCE_S = 1
 
 
 def clock() -> float:
@@ -57,13 +61,20 @@ class Shim:
         self._launch, self._log = launch, LogWriter(".")
         self._told_to_stop = False
         self._exit_code: int | None = None
+        self._writes = WriteWatch(
+            partial(write, UNFINISHED) if launch.get("has_checkpoint") else None
+        )
 
     def run(self) -> list[object]:
         signal.signal(signal.SIGTERM, self._stop)
         if early := self._reason_to_stop(inf):
             return [early[0], None, early[1]]
         try:
-            self._job = self._spawn()
+            secrets = json.load(sys.stdin.buffer) if self._launch.get("has_secrets") else {}
+        except ValueError:
+            return ["stopped", None, "the agent went before it had passed on the secrets"]
+        try:
+            self._job = self._spawn(**secrets)
         except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
             # A directory of PATH that is closed to the job would hide that nothing was found.
             directories = os.get_exec_path(self._launch["env"])
@@ -88,6 +99,7 @@ class Shim:
         try:
             while self._reap() and self._exit_code is None and not stopped:
                 self._pump(_LOOK_EVERY_S)
+                self._writes.look_if_due()
                 stopped = self._reason_to_stop(overdue_at)
         finally:
             self._end_all()
@@ -95,7 +107,9 @@ class Shim:
             return [stopped[0], self._exit_code, stopped[1]]
         return ["failed" if self._exit_code else "succeeded", self._exit_code, None]
 
-    def _spawn(self) -> "subprocess.Popen[bytes]":
+    def _spawn(
+        self, secret_env: dict[str, str] | None = None, secret_input: str = ""
+    ) -> "subprocess.Popen[bytes]":
         launch = self._launch
 
         def enter() -> None:
@@ -106,10 +120,10 @@ class Shim:
         if launch["account"]:  # or the job could not open /dev/stdout
             os.fchown(for_the_job, Account(*launch["account"]).uid, -1)
         try:
-            return subprocess.Popen(
+            job = subprocess.Popen(
                 launch["command"],
-                env=launch["env"],
-                stdin=subprocess.DEVNULL,
+                env=launch["env"] | (secret_env or {}),
+                stdin=subprocess.PIPE if secret_input else subprocess.DEVNULL,
                 stdout=for_the_job,
                 stderr=for_the_job,
                 start_new_session=True,
@@ -118,6 +132,10 @@ class Shim:
             )
         finally:
             os.close(for_the_job)
+        if job.stdin:  # a container engine's, which reads it at once
+            with suppress(BrokenPipeError), job.stdin:
+                job.stdin.write(secret_input.encode())
+        return job
 
     def _stop(self, *_: object) -> None:
         self._told_to_stop = True
@@ -155,10 +173,20 @@ class Shim:
     def _end_all(self) -> None:
         self._reap()
         self._ended_unasked = self._exit_code is not None
-        kill_at = min(clock() + GRACE_S, (read(LEASE) or [0, 0])[1])
+        asked_at, grace_s = clock(), self._launch.get("grace_s", _OLD_GRACE_S)
+        kill_at = min(asked_at + grace_s, (read(LEASE) or [0, 0])[1])
+        if not self._ended_unasked:
+            self._writes.note_term()
         self._signal_all(signal.SIGTERM)
         while self._reap() and clock() < kill_at:
             self._pump(0.02)
+        was_sudden = self._ended_unasked or clock() - asked_at < _DIED_AT_ONCE_S
+        if self._reap() and not self._ended_unasked:
+            self._writes.look()
+        elif (self._exit_code or 0) > 128 and was_sudden:  # of a signal
+            self._writes.note_sudden_death()
+        else:
+            self._writes.note_all_finished()
         if command := self._launch["remove_command"]:
             with suppress(OSError, subprocess.TimeoutExpired):
                 subprocess.run(command, env=self._launch["env"], capture_output=True, timeout=60)

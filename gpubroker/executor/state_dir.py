@@ -21,6 +21,7 @@ from gpubroker.protocol.sync import Assignment, JobToRun
 logger = logging.getLogger(__name__)
 
 _ASSIGNMENT, _OWNER = "order.json", "owner"
+VARIABLES = "variables"  # for a batch job, which deletes the file as it starts
 
 
 @dataclass
@@ -43,13 +44,31 @@ class Folder:
     def working_dir(self) -> Path:
         return Path(self.job.workdir or self.scratch / "work")
 
+    @property
+    def umask(self) -> int:
+        """In a shared workdir, the directory's own permissions say who may read."""
+        return 0o022 if self.job.workdir else 0o077
+
     def mend(self, assignment: Assignment) -> None:
         self.assignment, self.is_whole = assignment, True
         self.unreadable.discard(_ASSIGNMENT)
 
+    def remove_all_but_results(self) -> None:
+        """The raw log, and whatever a program cached, may hold a secret."""
+        self.remove_secrets()
+        if self.job.secrets:
+            homes = [self.scratch / "home", self.scratch / "tmp"]
+            threading.Thread(target=erase, args=homes).start()
+
+    def remove_secrets(self) -> None:
+        for path in (self.control / VARIABLES, *self.control.glob("log.*")):
+            path.unlink(missing_ok=True)
+
     def remove(self) -> None:
         """In the background, however many files it has. What we could not read is never erased."""
         if self.unreadable:
+            if self.job.secrets:
+                self.remove_secrets()
             names = " or ".join(sorted(self.unreadable))
             logger.warning(
                 "could not read %s, so %s and %s stay", names, self.control, self.scratch

@@ -2,7 +2,6 @@
 
 import logging
 import random
-import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -12,31 +11,28 @@ import msgspec
 
 from gpubroker.errors import BrokerError, Unreachable
 from gpubroker.executor import shim
-from gpubroker.executor.accounts import Accounts
-from gpubroker.executor.allocation_runner import AllocationRunner
-from gpubroker.executor.drivers import Driver
-from gpubroker.executor.session import Session
+from gpubroker.executor.allocation_runner import AllocationRunner, Workplace
 from gpubroker.executor.state_dir import Folder, StateDir
-from gpubroker.protocol.sync import Status, StatusUpdate, SyncAnswer, SyncRequest
+from gpubroker.protocol.sync import Status, StatusUpdate, SyncAnswer, SyncRequest, as_line
 
 logger = logging.getLogger(__name__)
 
 _LONGEST_PAUSE_S = 10
+_PATIENCE_IN_LEAVING_S = 25
 # The broker places the next job a moment after it hears that one has ended.
 _AFTER_AN_END_S = (0.05, 0.25)
 
 
 class SyncLoop:
-    def __init__(
-        self, session: Session, state: StateDir, driver: Driver, accounts: Accounts
-    ) -> None:
+    def __init__(self, workplace: Workplace, state: StateDir) -> None:
         self.changed = threading.Event()
         self.runners: dict[int, AllocationRunner] = {}  # by attempt
         self.on_answer: Callable[[SyncAnswer, bool], None] = lambda answer, some_ended: None
-        self._session, self._state, self._driver, self._accounts = session, state, driver, accounts
+        self._workplace, self._state = workplace, state
+        self._session, self._driver = workplace.session, workplace.driver
         for folder in state.found():
             # The broker must agree before we launch what we only found.
-            folder.is_whole &= driver.was_launched(folder)
+            folder.is_whole &= self._driver.was_launched(folder)
             self._run(folder)
 
     def run(self, *, until: Callable[[], bool], leaving: bool = False) -> None:
@@ -78,7 +74,7 @@ class SyncLoop:
             runner = self.runners[attempt_id]
             with _surviving(attempt_id):
                 if status.is_final:
-                    self.runners.pop(attempt_id).folder.remove()
+                    self.runners.pop(attempt_id).release()
                 elif attempt_id in ignored:
                     runner.stop("the broker does not know it, or has given it up")
                 else:
@@ -88,7 +84,7 @@ class SyncLoop:
         if unheard_of := to_stop.difference(told):
             self._tell(dict.fromkeys(unheard_of, Status("stopped", None, "it is not running here")))
         # What the broker has given up on may still be on the GPUs that it has given out again.
-        if ignored.isdisjoint(self.runners):
+        if all(self.runners[each].has_stopped for each in ignored.intersection(self.runners)):
             for assignment in (each for each in answer.start if each.attempt not in told):
                 with _surviving(assignment.attempt):
                     folder = self._state.create(assignment)
@@ -98,17 +94,27 @@ class SyncLoop:
         self.on_answer(answer, some_ended)
         return answer, some_ended
 
-    def stop_everything(self, within_s: float) -> None:
+    def stop_everything(self, is_impatient: Callable[[], bool]) -> None:
+        """Waits for each job's grace, and then for as long as its results make headway."""
         for runner in self.runners.values():
             runner.stop("the agent is leaving")
-        deadline = time.monotonic() + within_s
+        asked_at = time.monotonic()
+
+        def is_worth_waiting_for(runner: AllocationRunner) -> bool:
+            stops_by = asked_at + runner.folder.job.grace_s
+            since = max(runner.moved_at, asked_at) if runner.has_stopped else stops_by
+            return time.monotonic() < since + _PATIENCE_IN_LEAVING_S
+
+        def is_done() -> bool:
+            return is_impatient() or not any(map(is_worth_waiting_for, self.runners.values()))
+
         with suppress(BrokerError):
             self.sync(leaving=True)
-        self.run(until=lambda: not self.runners or time.monotonic() > deadline, leaving=True)
+        self.run(until=is_done, leaving=True)
 
     def _tell(self, statuses: Mapping[int, Status], *, leaving: bool = False) -> SyncAnswer:
         updates = [
-            StatusUpdate(s.state, s.exit_code, _line(s.message), _line(s.batch_id), id=key)
+            StatusUpdate(s.state, s.exit_code, as_line(s.message), as_line(s.batch_id), id=key)
             for key, s in statuses.items()
         ]
         request = SyncRequest(self._session.node, updates, leaving)
@@ -116,7 +122,7 @@ class SyncLoop:
 
     def _run(self, folder: Folder) -> None:
         self.runners[folder.attempt] = runner = AllocationRunner(
-            folder, self._driver, self._accounts, self._session, self.changed.set
+            folder, self._workplace, self.changed.set
         )
         threading.Thread(target=runner.run, daemon=True).start()
 
@@ -128,7 +134,3 @@ def _surviving(attempt_id: int) -> Iterator[None]:
         yield
     except OSError as error:
         logger.warning("attempt %s: %s", attempt_id, error)
-
-
-def _line(text: str | None) -> str | None:
-    return re.sub(r"[\x00-\x1f\x7f\ud800-\udfff]+", " ", text or "").strip()[:255] or None

@@ -38,8 +38,9 @@ class Destination(Struct):
 class Explanation(Struct):
     """`fits`: it could start now. `busy`: waiting will help. `never`: nothing known can run it.
 
-    `waiting_for` is `quota`, `capacity`, `hardware` or, for a parked job, `broker`. `job_state` is
-    set for a job that no longer waits; the verdict is then what a new job like it would get.
+    `waiting_for` is `quota`, `capacity`, `hardware`, `dependency` or, for a parked job, `broker`.
+    `job_state` is set for a job that no longer waits; the verdict is then what a new job like it
+    would get.
     """
 
     verdict: Verdict

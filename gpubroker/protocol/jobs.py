@@ -5,7 +5,19 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from gpubroker.protocol.files import HeldResults
+
+DEFAULT_GRACE_S = 30
+
 State = Literal["pending", "assigned", "running", "succeeded", "failed", "cancelled"]
+
+
+class JobInput(Struct, frozen=True, omit_defaults=True):
+    """An upload, or another job's outputs, which the job finds at `path` in its directory."""
+
+    path: str
+    upload: str | None = None
+    job: int | None = None
 
 
 class JobSpec(Struct, frozen=True, omit_defaults=True):
@@ -19,7 +31,12 @@ class JobSpec(Struct, frozen=True, omit_defaults=True):
     image: str | None = None
     workdir: str | None = None
     upload: str | None = None
+    inputs: list[JobInput] = []
     outputs: list[str] = []
+    checkpoint: list[str] = []
+    checkpoint_every_s: int | None = None
+    grace_s: int = DEFAULT_GRACE_S
+    secrets: list[str] = []
     cpus: float | None = None
     memory_mib: int | None = None
     walltime_s: int | None = None
@@ -75,6 +92,17 @@ class AttemptDetail(AttemptSummary, kw_only=True):
     ended_at: datetime | None
     exit_code: int | None
     message: str
+    held_results: HeldResults | None = None
+
+    @property
+    def holding(self) -> str:
+        """Where its unsent results are, and why."""
+        if not (held := self.held_results):
+            return ""
+        return (
+            f"some results stay at {self.place}, in {held.directory}, "
+            f"until {held.until:%Y-%m-%d %H:%M %Z}, because {held.reason}"
+        )
 
 
 class Event(Struct):
@@ -101,6 +129,8 @@ class Job(JobSpec, frozen=True, kw_only=True, omit_defaults=False):
     finished_at: datetime | None = None
     exit_code: int | None = None
     outcome: str | None = None
+    end_reason: str | None = None
+    held_results: HeldResults | None = None  # of its last attempt
 
     @property
     def is_finished(self) -> bool:
@@ -110,3 +140,7 @@ class Job(JobSpec, frozen=True, kw_only=True, omit_defaults=False):
 class JobDetail(Job, frozen=True, kw_only=True):
     attempts: list[AttemptDetail]
     events: list[Event]
+
+    @property
+    def holding(self) -> str:
+        return self.attempts[-1].holding if self.attempts else ""

@@ -1,5 +1,6 @@
 """What an executor and the broker say to each other. A gateway gives no `node`."""
 
+import re
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -91,3 +92,8 @@ class SyncAnswer(Struct):
     report_ttl_s: int
     next_sync_s: float
     node_known: bool
+
+
+def as_line(text: str | None) -> str | None:
+    """Any text as a `Line`, which is what the broker takes."""
+    return re.sub(r"[\x00-\x1f\x7f\ud800-\udfff]+", " ", text or "").strip()[:255] or None

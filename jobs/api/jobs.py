@@ -1,6 +1,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
+from django.db.models.expressions import RawSQL
 from django_filters import BooleanFilter, FilterSet, MultipleChoiceFilter
 from drf_spectacular.utils import OpenApiParameter
 from msgspec import Meta, Struct
@@ -9,7 +10,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from core.api.bodies import json_body
-from core.api.lists import ByName
+from core.api.lists import ByName, PagesOfBoundedSize
 from core.api.schema import documented, one_or_many, schema_of
 from core.api.views import Endpoint, query
 from gpubroker.decoding import Id, Line, Name, Strict, convert, read_each
@@ -22,6 +23,13 @@ from jobs.records import StoredJob, read_jobs
 from jobs.requirements.request import JobRequest
 from jobs.requirements.requirement import to_stored
 from jobs.submission import MOST_JOBS_AT_ONCE, Checker, NewJob, submit, submit_once
+
+# Only a request that PostgreSQL has compressed must be opened to be measured.
+_REQUEST_BYTES = RawSQL(
+    """CASE WHEN pg_column_compression(request) IS NULL THEN pg_column_size(request)
+       ELSE octet_length(request::text) END""",
+    (),
+)
 
 
 class JobIds(Strict, frozen=True):
@@ -67,6 +75,7 @@ class JobLookup(Endpoint[Job]):
 class JobEndpoint(JobLookup):
     filterset_class = JobFilters
     ordering = "-id"
+    pagination_class = PagesOfBoundedSize
 
     @documented(
         takes=one_or_many(JobRequest),
@@ -87,7 +96,9 @@ class JobEndpoint(JobLookup):
             return Response([wire.JobState(each, Job.State.PENDING) for each in ids], 201)
         [job], by = jobs, self.caller
         asked = (job.request, to_stored(job.requirement), at)
-        stored = StoredJob(ids[0], "pending", job.project_id, job.project, by.name, *asked)
+        stored = StoredJob(
+            ids[0], "pending", job.project_id, job.project, by.user_id, by.name, *asked
+        )
         return Response(stored.summary(by), 201)
 
     def _submit_once(self, jobs: Sequence[NewJob], key: str, many: bool) -> object:
@@ -102,7 +113,8 @@ class JobEndpoint(JobLookup):
     @documented(gives=wire.Job, operation_id="jobs_list", filters=True)
     def list(self, request: Request) -> Response:
         """The jobs of your projects and at the sites that you manage, newest first."""
-        page: Any = self.paginate_queryset(self.filter_queryset(self.get_queryset()).values("id"))
+        rows = self.filter_queryset(self.get_queryset()).values("id", size=_REQUEST_BYTES)
+        page: Any = self.paginate_queryset(rows)
         jobs = read_jobs([row["id"] for row in page])
         return self.get_paginated_response([job.summary(self.caller) for job in jobs])
 

@@ -9,12 +9,17 @@ from core.api.serializers import JournalledSerializer
 from core.api.views import Endpoint
 from gpubroker.errors import InvalidInput
 from jobs.models import DEFAULT_PROJECT, Project
+from sites.models import Site
 
 
 class ProjectSerializer(JournalledSerializer[Project]):
     members = serializers.SlugRelatedField(
         slug_field="username", many=True, required=False, queryset=User.objects.all()
     )
+    trusted_sites = serializers.SlugRelatedField(
+        slug_field="name", many=True, required=False, queryset=Site.objects.all()
+    )
+    stored_bytes = serializers.IntegerField(read_only=True)
 
     class Meta:
         model = Project
@@ -36,7 +41,8 @@ class ProjectEndpoint(mixins.ListModelMixin, mixins.RetrieveModelMixin, Endpoint
     noun = "project"
 
     def get_queryset(self) -> QuerySet[Project]:
-        return Project.objects.visible_to(self.caller).prefetch_related("members")
+        projects = Project.objects.visible_to(self.caller).select_related("storage")
+        return projects.prefetch_related("members", "trusted_sites")
 
     def create(self, request: Request) -> Response:
         self.require_admin()

@@ -10,6 +10,7 @@ from django.db.models import Q
 from django.db.models.functions import Now
 
 from core.callers import Caller
+from gpubroker.protocol.files import HeldResults
 from gpubroker.protocol.jobs import JobSpec
 from jobs.models.projects import Project
 from sites.models import Gpu, Node, Site
@@ -75,6 +76,7 @@ class Job(models.Model):
     parked_until = models.DateTimeField(null=True, help_text="Brokerage failed on it.")
     parked_because = models.TextField(db_default="")
     times_parked = models.IntegerField(db_default=0)
+    is_blocked = models.BooleanField(db_default=False, help_text="It needs another job's outputs.")
     # The live attempt, or the one that ended the job, and its site.
     attempt = models.ForeignKey("Attempt", null=True, **_LOOSE)
     site = models.ForeignKey(Site, null=True, **_LOOSE)
@@ -105,6 +107,24 @@ class Job(models.Model):
     @property
     def as_submitted(self) -> JobSpec:
         return msgspec.convert(self.request, JobSpec)
+
+
+class DependencyQuerySet(models.QuerySet["Dependency"]):
+    def unfinished(self) -> "DependencyQuerySet":
+        return self.filter(job__finished_at=None)
+
+
+class Dependency(models.Model):
+    """`job` takes the outputs of `on` as an input."""
+
+    job = models.ForeignKey(Job, models.CASCADE, related_name="dependencies")
+    on = models.ForeignKey(Job, models.CASCADE, related_name="+")
+    is_awaited = models.BooleanField(default=True)
+
+    objects = DependencyQuerySet.as_manager()
+
+    class Meta:
+        indexes = [models.Index(fields=["on"], condition=Q(is_awaited=True), name="awaited")]
 
 
 class Attempt(models.Model):
@@ -190,6 +210,7 @@ class Allocation(models.Model):
     queued_at = models.DateTimeField(null=True)
     exit_code = models.IntegerField(null=True)
     batch_id = models.TextField(db_default="", help_text="What its batch system calls it.")
+    held_results = models.JSONField(null=True, help_text="What it could not send, and keeps.")
 
     class Meta:
         constraints = [
@@ -212,6 +233,16 @@ class Allocation(models.Model):
                 fields=["node"], condition=Q(observed="start_failed"), name="failed_starts"
             ),
         ]
+
+    @property
+    def may_send_results_late(self) -> bool:
+        """It said that it keeps some, or it was given up before it could say how it ended."""
+        is_untold = self.observed in ("", "queued", "running")
+        return bool(self.handed_out_at and (self.held_results or is_untold))
+
+    @property
+    def holding(self) -> HeldResults | None:
+        return msgspec.convert(self.held_results, HeldResults) if self.held_results else None
 
 
 class DeviceClaim(models.Model):

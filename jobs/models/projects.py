@@ -48,6 +48,19 @@ class Project(models.Model):
         validators=[validate_model_quotas],
         help_text='The most GPUs of each model in use at once, as in {"H100": 2, "T4": 8}.',
     )
+    max_storage_mib = models.PositiveIntegerField(
+        "storage quota (MiB)",
+        null=True,
+        blank=True,
+        default=100 << 10,
+        help_text="The most that its uploads, outputs and checkpoints may take.",
+    )
+    trusted_sites = models.ManyToManyField(
+        Site,
+        blank=True,
+        related_name="trusted_by",
+        help_text="Its jobs, with their files and secrets, go only to these. None means any site.",
+    )
     members = models.ManyToManyField(settings.AUTH_USER_MODEL, blank=True, related_name="projects")
 
     objects = ProjectQuerySet.as_manager()
@@ -66,6 +79,14 @@ class Project(models.Model):
     def save(self, *args: Any, **kwargs: Any) -> None:
         super().save(*args, **kwargs)
         changes.record(Topic.PROJECT, [self.pk])
+
+    @property
+    def quota_bytes(self) -> int | None:
+        return None if self.max_storage_mib is None else self.max_storage_mib << 20
+
+    @property
+    def stored_bytes(self) -> int:
+        return self.storage.used_bytes if hasattr(self, "storage") else 0
 
 
 class Admission(models.Model):

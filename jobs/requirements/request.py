@@ -6,12 +6,12 @@ from typing import Annotated
 from msgspec import Meta
 from msgspec.structs import replace
 
-from gpubroker.archives import stays_inside
-from gpubroker.decoding import Line, Name, Text, VariableName
+from gpubroker.decoding import Id, Line, Name, Text, VariableName
 from gpubroker.errors import InvalidInput, in_field, quoted
 from gpubroker.hardware.report import Accelerator, Cpus, Mib
+from gpubroker.protocol.files import stays_inside
 from gpubroker.protocol.images import runtimes_for
-from gpubroker.protocol.jobs import JobSpec
+from gpubroker.protocol.jobs import DEFAULT_GRACE_S, JobInput, JobSpec
 from jobs.requirements.bounds import can_all_hold, memory_bounds
 from jobs.requirements.cloud import read_accelerators, read_instance_type
 from jobs.requirements.panda import PandaArchitecture, read_architecture
@@ -21,9 +21,18 @@ from jobs.requirements.structured import GpuRequest, read_spec
 
 Alternatives = Annotated[tuple[GpuRequest, ...], Meta(min_length=1, max_length=8)]
 Shorthand = Annotated[str, Meta(max_length=2000, pattern=r"^[^\x00]*$")]
+Patterns = Annotated[list[Line], Meta(max_length=256)]
 SiteNames = Annotated[list[Name], Meta(max_length=1000)]
 
 _NO_GPU = GpuRequest(count=0)
+
+
+class InputRequest(JobInput, frozen=True, forbid_unknown_fields=True):
+    """Give either `upload` or `job`."""
+
+    path: Line
+    upload: Line | None = None
+    job: Id | None = None
 
 
 class JobRequest(JobSpec, frozen=True, forbid_unknown_fields=True):
@@ -37,7 +46,12 @@ class JobRequest(JobSpec, frozen=True, forbid_unknown_fields=True):
     image: Line | None = None
     workdir: Text | None = None
     upload: Line | None = None
-    outputs: Annotated[list[Line], Meta(max_length=256)] = []
+    inputs: Annotated[list[InputRequest], Meta(max_length=256)] = []  # type: ignore[assignment]
+    outputs: Patterns = []
+    checkpoint: Patterns = []
+    checkpoint_every_s: Annotated[int, Meta(ge=1, le=366 * 86_400)] | None = None
+    grace_s: Annotated[int, Meta(ge=0, le=86_400)] = DEFAULT_GRACE_S
+    secrets: Annotated[list[VariableName], Meta(max_length=32)] = []
     cpus: Cpus | None = None
     memory_mib: Mib | None = None
     walltime_s: Annotated[int, Meta(ge=1, le=366 * 86_400)] | None = None
@@ -54,6 +68,8 @@ def requirement_of(job: JobRequest) -> Requirement:
     if job.sites and set(job.sites) <= set(job.exclude_sites):
         raise InvalidInput("contradiction: every site in `sites` is excluded", "exclude_sites")
     _check_paths(job)
+    for name in filter(job.env.__contains__, job.secrets):
+        raise InvalidInput(f"{name} is in `env` too", "secrets")
     return replace(
         _hardware(job.gpu, job.architecture, job.accelerators, job.instance_type),
         cpu_milli=None if job.cpus is None else round(job.cpus * 1000),
@@ -67,11 +83,24 @@ def requirement_of(job: JobRequest) -> Requirement:
 def _check_paths(job: JobRequest) -> None:
     if job.workdir is not None and not job.workdir.startswith("/"):
         raise InvalidInput("give an absolute path on the site's shared filesystem", "workdir")
-    if job.workdir and job.upload:
-        raise InvalidInput("an upload gets a directory of its own, so give no workdir", "workdir")
-    for pattern in job.outputs:
-        if not stays_inside(pattern):
-            raise InvalidInput(f"{quoted(pattern)} is not inside the job's directory", "outputs")
+    if job.workdir and (job.upload or job.inputs):
+        raise InvalidInput(
+            "a job with inputs gets its own directory, so give no workdir", "workdir"
+        )
+    if job.checkpoint_every_s and not job.checkpoint:
+        raise InvalidInput("say what to save, in `checkpoint`", "checkpoint_every_s")
+    for position, each in enumerate(job.inputs):
+        if bool(each.upload) == bool(each.job):
+            raise InvalidInput("give either `upload` or `job`", f"inputs[{position}]")
+        _check_inside([each.path], f"inputs[{position}].path")
+    _check_inside(job.outputs, "outputs")
+    _check_inside(job.checkpoint, "checkpoint")
+
+
+def _check_inside(paths: list[str], field: str) -> None:
+    for path in paths:
+        if not stays_inside(path):
+            raise InvalidInput(f"{quoted(path)} is not inside the job's directory", field)
 
 
 @lru_cache(maxsize=4096)

@@ -91,6 +91,12 @@ class Site(models.Model):
         validators=_DURATION,
         help_text="An attempt that no sync mentions for this long is lost.",
     )
+    max_grace_s = models.PositiveIntegerField(
+        "longest grace (s)",
+        default=600,
+        validators=[MaxValueValidator(86_400)],
+        help_text="The most time that a job gets between TERM and KILL, whatever it asks for.",
+    )
     facility = models.CharField(
         max_length=253, blank=True, help_text="What PanDA's pilot calls the site of this queue."
     )

@@ -3,11 +3,11 @@ import zipfile
 
 import httpx
 import pytest
+from gpubroker.uploads import packed
 
 from gpubroker import BrokerError, Client, archives
 from gpubroker.errors import InvalidInput
 from gpubroker.job_lists import read_jobs
-from gpubroker.uploads import packed
 
 
 @pytest.fixture

@@ -28,6 +28,8 @@ class Calls:
         response = self.request(method, f"/api/v1/{path}", data, named)
         expected = (status,) if status else (200, 201, 204)
         assert response.status_code in expected, response.content
+        if getattr(response, "streaming", False):
+            return b"".join(response.streaming_content)
         is_json = response.headers.get("Content-Type") == "application/json"
         return response.json() if is_json and response.content else response.content
 

@@ -14,7 +14,13 @@ import psutil
 from tests.support.api import Calls
 
 GPUBROKER = [sys.executable, "-P", "-m", "gpubroker"]
-_OF_THE_TESTS = ("DATABASE_URL", "REDIS_URL", "GPUBROKER_SECRET_KEY", "DJANGO_SETTINGS_MODULE")
+_OF_THE_TESTS = (
+    "DATABASE_URL",
+    "REDIS_URL",
+    "GPUBROKER_SECRET_KEY",
+    "GPUBROKER_FILE_STORE",
+    "DJANGO_SETTINGS_MODULE",
+)
 
 
 def clean_environment(**more):

@@ -12,6 +12,7 @@ PHRASES = {
     "not_gpu_capable": "has no GPU capability",
     "gpu_only": "takes only GPU jobs",
     "project_not_allowed": "does not take this project",
+    "site_not_trusted": "is not among the sites that the project trusts",
     "site_draining": "is draining",
     "site_offline": "is offline",
     "no_nodes": "has reported no node",

@@ -24,6 +24,9 @@ def refusals(
         yield "gpu_only"
     if site.project_ids and project_id not in site.project_ids:
         yield "project_not_allowed"
+    project = fleet.ledger.projects.get(project_id)
+    if project and project.trusted_site_ids and site.id not in project.trusted_site_ids:
+        yield "site_not_trusted"
     if site.state != "online":
         yield f"site_{site.state}"
 

@@ -68,6 +68,7 @@ class ProjectFacts(Struct, frozen=True):
     weight: float = 1
     max_gpus: int | None = None
     model_quotas: dict[str, int] = {}
+    trusted_site_ids: frozenset[int] = frozenset()  # none means all
 
 
 class WaitingJob(Struct, frozen=True, gc=False):

@@ -13,7 +13,8 @@ import msgspec
 import psutil
 
 from gpubroker.errors import CannotStart
-from gpubroker.executor import accounts, containers, environment, log_ring, shim
+from gpubroker.executor import accounts, containers, environment, log_ring, shim, write_watch
+from gpubroker.executor.checkpoints import UnfinishedWrites
 from gpubroker.executor.containers import Launch
 from gpubroker.executor.hardware import Hardware
 from gpubroker.executor.privileges import Account
@@ -25,6 +26,7 @@ logger = logging.getLogger(__name__)
 
 # The parts of a lease after which a job is asked, and then forced, to stop.
 _TERM_AT, _KILL_AT = 0.8, 0.95
+_UNWRITTEN_S = 35  # how long Linux may keep a write in memory, where a power cut loses it
 
 
 class NodeDriver:
@@ -36,35 +38,49 @@ class NodeDriver:
         for inherited in psutil.Process().children():  # shims from before a restart in place
             threading.Thread(target=inherited.wait, daemon=True).start()
 
-    def launch(self, folder: Folder, account: Account | None) -> None:
-        launch, job = self._launch_of(folder, account), folder.job
-        shim.write(
-            f"{folder.control / shim.LAUNCH}",
-            vars(launch)
-            | {
-                "directory": f"{folder.working_dir}",
-                "walltime_s": job.walltime_s,
-                # In a shared workdir, the directory's own permissions say who may read.
-                "umask": 0o022 if job.workdir else 0o077,
-            },
-        )
+    def launch(self, folder: Folder, account: Account | None, secrets: dict[str, str]) -> None:
+        launch, job = vars(self._launch_of(folder, account, secrets)), folder.job
+        piped = {name: launch.pop(name) for name in ("secret_env", "secret_input")}
+        launch |= {
+            "directory": f"{folder.working_dir}",
+            "walltime_s": job.walltime_s,
+            "grace_s": job.grace_s,
+            "umask": folder.umask,
+            "has_secrets": bool(secrets),
+            "has_checkpoint": bool(job.checkpoint),
+        }
+        shim.write(f"{folder.control / shim.LAUNCH}", launch)
         # The shim inherits the lock, which therefore shows whether it lives.
         with (folder.control / shim.OUTPUT).open("ab") as out:
             fcntl.flock(out, fcntl.LOCK_EX)
-            self._shims[folder.attempt] = subprocess.Popen(
+            self._shims[folder.attempt] = process = subprocess.Popen(
                 [sys.executable, "-P", "-m", shim.__name__],
                 cwd=folder.control,
                 env={
                     name: value for name, value in os.environ.items() if name.startswith("PYTHON")
                 },
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE if secrets else subprocess.DEVNULL,
                 stdout=out,
                 stderr=out,
                 start_new_session=True,
             )
+        if process.stdin:
+            with suppress(BrokenPipeError), process.stdin:
+                process.stdin.write(msgspec.json.encode(piped))
 
     def was_launched(self, folder: Folder) -> bool:
         return (folder.control / shim.LAUNCH).exists()
+
+    def has_started(self, folder: Folder) -> bool:
+        return (folder.control / shim.STARTED).exists()
+
+    def unfinished_writes(self, folder: Folder) -> UnfinishedWrites:
+        unfinished = UnfinishedWrites(*shim.read(f"{folder.control / shim.UNFINISHED}") or ())
+        with suppress(FileNotFoundError):
+            alive_at = (folder.control / write_watch.ALIVE).stat().st_mtime
+            if alive_at < psutil.boot_time() and not (folder.control / shim.RESULT).exists():
+                return unfinished._replace(since=min(unfinished.since, alive_at - _UNWRITTEN_S))
+        return unfinished
 
     def status(self, folder: Folder) -> Status:
         if self._shim_lives(folder):
@@ -91,7 +107,7 @@ class NodeDriver:
 
     def renew(self, folder: Folder, asked_at: float, lease_s: float) -> None:
         kill_at = asked_at + _KILL_AT * lease_s
-        term_at = max(asked_at + _TERM_AT * lease_s, kill_at - shim.GRACE_S)
+        term_at = max(asked_at + _TERM_AT * lease_s, kill_at - folder.job.grace_s)
         shim.write(f"{folder.control / shim.LEASE}", [term_at, kill_at])
 
     def read_log(self, folder: Folder, offset: int) -> tuple[int, bytes]:
@@ -105,7 +121,9 @@ class NodeDriver:
                 return True
         return False
 
-    def _launch_of(self, folder: Folder, account: Account | None) -> Launch:
+    def _launch_of(
+        self, folder: Folder, account: Account | None, secrets: dict[str, str]
+    ) -> Launch:
         assignment, job = folder.assignment, folder.job
         gpus = self._hardware.chosen(assignment.gpus)
         variables = environment.job_variables(folder) | gpus.variables
@@ -114,17 +132,18 @@ class NodeDriver:
                 assignment.share_mib, assignment.gpu_count, gpus.vram_mib
             )
         host = environment.host_defaults(folder, account)
+        secrets = environment.secret_variables(secrets, variables)
         if job.image is None:
-            return Launch(job.command, host | variables, account)
+            return Launch(job.command, host | variables, account, secret_env=secrets)
         usable = [name for name in runtimes_for(job.image) if name in self._hardware.runtimes]
         if not usable:
             raise CannotStart("this node has no container runtime for the image")
         if usable[0] != "apptainer":
-            return containers.engine(usable[0], folder, variables, gpus.vendor, account)
+            return containers.engine(usable[0], folder, variables, secrets, gpus.vendor, account)
         if account:
             accounts.register(account)
-        command, passed_on = containers.apptainer(folder, variables, gpus.vendor)
-        return Launch(command, host | passed_on, account)
+        command, passed_on = containers.apptainer(folder, gpus.vendor), containers.through_apptainer
+        return Launch(command, host | passed_on(variables), account, secret_env=passed_on(secrets))
 
 
 def _kill_orphans(folder: Folder) -> None:

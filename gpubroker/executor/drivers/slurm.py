@@ -6,9 +6,7 @@ because PSI/J calls every job failed when `squeue` fails three times, though the
 
 import logging
 import math
-import os
 import re
-import shlex
 import shutil
 import subprocess
 import threading
@@ -24,10 +22,11 @@ from psij.executors.batch.slurm import SlurmExecutorConfig
 from gpubroker.errors import CannotStart, InvalidInput
 from gpubroker.executor import containers, environment, log_ring
 from gpubroker.executor.accounts import name_of
+from gpubroker.executor.checkpoints import UnfinishedWrites
+from gpubroker.executor.drivers.slurm_script import as_exports, script_for
 from gpubroker.executor.privileges import Account
-from gpubroker.executor.state_dir import Folder, text_of
+from gpubroker.executor.state_dir import VARIABLES, Folder, text_of
 from gpubroker.private_files import write_private
-from gpubroker.protocol.log_limits import CHUNK_BYTES
 from gpubroker.protocol.sync import Status
 
 logger = logging.getLogger(__name__)
@@ -38,41 +37,6 @@ _WINDING_DOWN_S = 3
 _RETRY_AFTER_S = 5
 _PSIJ_FILES_KEPT_S = 3600
 _PASSING_TROUBLE = re.compile(r"Unable to contact|timed out|temporarily|MaxSubmit|standby mode")
-
-# Whoever makes `claim` first decides whether the job runs: this script, or a gateway that gives
-# the attempt up. A script that Slurm requeues, or that was submitted twice, finds it taken.
-_SCRIPT = """\
-cd {control} && mkdir claim || exit 0
-echo "$SLURM_JOB_ID" >claim/id
-end() {{ echo "$1" >result.draft && mv result.draft result; exit 0; }}
-{become} /bin/sh -c 'cd "$0"' {directory} || end unstarted
-touch started
-
-granted=()
-for name in $(compgen -e); do
-    case $name in
-        SLURM_JOB_* | SLURM_CPUS_* | SLURM_GPUS* | SLURM_MEM_*) granted+=("$name=${{!name}}") ;;
-        *_VISIBLE_DEVICES) granted+=("$name=${{!name}}" "APPTAINERENV_$name=${{!name}}") ;;
-    esac
-done
-exec 3> >(trap '' TERM; exec split --bytes={piece} -d --suffix-length=9 - log.)
-logger=$!
-chown {uid} /dev/fd/3  # or the job could not open /dev/stdout
-umask {umask}
-trap 'touch signalled' TERM
-{become} env -i {variables} "${{granted[@]}}" /bin/sh -c 'cd "$0" && exec "$@"' \\
-    {directory} {command} </dev/null >&3 2>&3 3>&- &
-job=$!
-exec 3>&-
-wait $job
-code=$?
-# Slurm's TERM can reach the job before it reaches this script.
-for _ in $(seq $((code == 143 ? 30 : 5))); do [ -e signalled ] || sleep 0.1; done
-while [ -e signalled ] && kill -0 $job 2>/dev/null; do touch signalled; sleep 0.2; done
-for _ in {{1..40}}; do kill -0 $logger 2>/dev/null && sleep 0.05; done
-[ -e signalled ] && end signalled
-end $code
-"""
 
 
 class SlurmDriver:
@@ -93,9 +57,13 @@ class SlurmDriver:
         self._listed_at = -math.inf
         self._missing_since: dict[str, float] = {}
 
-    def launch(self, folder: Folder, account: Account | None) -> None:
-        script = folder.control / "run.sh"
-        write_private(script, self._script(folder, account))
+    def launch(self, folder: Folder, account: Account | None, secrets: dict[str, str]) -> None:
+        script, (command, variables) = (
+            folder.control / "run.sh",
+            self._command_of(folder, account, secrets),
+        )
+        write_private(folder.control / VARIABLES, as_exports(variables))
+        write_private(script, script_for(folder, account, command))
         while not (folder.control / "stop").exists():
             job = psij.Job(self._spec(folder, script))
             try:
@@ -114,13 +82,23 @@ class SlurmDriver:
     def was_launched(self, folder: Folder) -> bool:
         return (folder.control / "run.sh").exists()
 
+    def has_started(self, folder: Folder) -> bool:
+        return (folder.control / "started").exists()
+
+    def unfinished_writes(self, folder: Folder) -> UnfinishedWrites:
+        """The script makes this file at TERM, and removes it if the job ends by itself."""
+        with suppress(FileNotFoundError):
+            return UnfinishedWrites((folder.control / "saving").stat().st_mtime)
+        return UnfinishedWrites()
+
     def status(self, folder: Folder) -> Status:
         native_id = text_of(folder.control / "claim/id") or text_of(folder.control / "submitted")
-        status = _ended(folder) or self._follow(folder.control, native_id)
+        status = _ended(folder) or self._follow(folder, native_id)
         return replace(status, batch_id=native_id or None)
 
-    def _follow(self, control: Path, native_id: str) -> Status:
-        if ((control / "stop").exists() and not (control / "cancelled").exists()) or not native_id:
+    def _follow(self, folder: Folder, native_id: str) -> Status:
+        control = folder.control
+        if _is_due_for_scancel(folder) or not native_id:
             never_ran = _claim(control)
             if native_id and self._cancel(native_id):
                 (control / "cancelled").touch()
@@ -134,7 +112,8 @@ class SlurmDriver:
         return Status("running" if (control / "started").exists() else "queued")
 
     def stop(self, folder: Folder) -> None:
-        (folder.control / "stop").touch()
+        with suppress(FileExistsError):  # its time says how long the job has had
+            (folder.control / "stop").touch(exist_ok=False)
 
     def renew(self, folder: Folder, asked_at: float, lease_s: float) -> None:
         """Nothing to do: when a gateway's lease lapses, the broker only flags the attempt."""
@@ -143,29 +122,23 @@ class SlurmDriver:
         log_ring.trim(f"{folder.control}")
         return log_ring.read_log(f"{folder.control}", offset)
 
-    def _script(self, folder: Folder, account: Account | None) -> str:
+    def _command_of(
+        self, folder: Folder, account: Account | None, secrets: dict[str, str]
+    ) -> tuple[list[str], dict[str, str]]:
+        """With its variables."""
         assignment, job = folder.assignment, folder.job
         command, variables = job.command, environment.job_variables(folder)
         if not assignment.gpu_count:
             variables |= dict.fromkeys(environment.GPU_VARIABLES, "")
+        variables |= environment.secret_variables(secrets, variables)
         if job.image and account and not name_of(account.uid):
             raise CannotStart(
                 f"Apptainer needs a named account; give {job.project} one with --run-as"
             )
         if job.image:
-            vendor = self._vendor if assignment.gpu_count else None
-            command, variables = containers.apptainer(folder, variables, vendor)
-        variables = environment.host_defaults(folder, account) | variables
-        return _SCRIPT.format(
-            control=shlex.quote(f"{folder.control}"),
-            piece=CHUNK_BYTES,
-            uid=account.uid if account else os.getuid(),
-            umask="022" if job.workdir else "077",
-            become=shlex.join(_setpriv(account)) if account else "",
-            variables=shlex.join(f"{name}={value}" for name, value in variables.items()),
-            directory=shlex.quote(f"{folder.working_dir}"),
-            command=shlex.join(command),
-        )
+            command = containers.apptainer(folder, self._vendor if assignment.gpu_count else None)
+            variables = containers.through_apptainer(variables)
+        return command, environment.host_defaults(folder, account) | variables
 
     def _spec(self, folder: Folder, script: Path) -> psij.JobSpec:
         """Only numbers and our own paths go into PSI/J's script."""
@@ -222,11 +195,13 @@ class SlurmDriver:
             return None
 
 
-def _setpriv(account: Account) -> list[str]:
-    groups = (
-        f"--groups={','.join(map(str, account.groups))}" if account.groups else "--clear-groups"
-    )
-    return ["setpriv", f"--reuid={account.uid}", f"--regid={account.gid}", groups]
+def _is_due_for_scancel(folder: Folder) -> bool:
+    """A script that is `watching` stops its job by itself, unless something has gone wrong."""
+    stop = folder.control / "stop"
+    if not stop.exists() or (folder.control / "cancelled").exists():
+        return False
+    is_watching = (folder.control / "watching").exists()
+    return not is_watching or _age_s(stop) > folder.job.grace_s + _FILES_SETTLE_S
 
 
 def _claim(control: Path) -> bool:
@@ -244,13 +219,16 @@ def _ended(folder: Folder) -> Status | None:
     if result == "unstarted":
         return Status("start_failed", None, f"the job's account cannot enter {folder.working_dir}")
     # The script touches `signalled` while its job winds down, unless Slurm has killed them both.
-    if not (result or _age_s(control / "signalled") > _WINDING_DOWN_S):
+    is_its_own_stop = (control / "stop").exists() and not (control / "cancelled").exists()
+    if not result and (is_its_own_stop or _age_s(control / "signalled") <= _WINDING_DOWN_S):
         return None
     ran_s = _age_s(control / "started") - _age_s(control / "signalled")
     # Slurm's clock starts a little before our script does.
     if ran_s + 5 >= (folder.job.walltime_s or math.inf):
         return Status("timed_out")
-    return Status("stopped", None, "Slurm ended it")
+    return Status(
+        "stopped", None, "on request" if (control / "stop").exists() else "Slurm ended it"
+    )
 
 
 def _age_s(path: Path) -> float:

@@ -1,0 +1,166 @@
+"""A job's directory, reached with only the job's rights.
+
+A job can turn any of its files into a link, so root must never open one by name. A helper process
+under the job's account does that, and passes the open descriptors back.
+"""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from gpubroker.errors import Refusal
+from gpubroker.executor.privileges import Account, become
+from gpubroker.files.directory import DRAFTS_PREFIX, Directory
+
+_LONGEST_CALL_S = 300
+
+
+class JobDirectory(Directory):
+    def matching(self, patterns: list[str], most: int) -> tuple[list[str], list[str]]:
+        """The names of the files that the patterns cover, and remarks on what is not among them."""
+        remarks: list[str] = []
+        return list(islice(self._distinct(patterns, remarks), most)), remarks
+
+    def _distinct(self, patterns: list[str], remarks: list[str]) -> Iterator[str]:
+        seen = set()
+        for pattern in patterns:
+            try:
+                # A real name such as run[1].txt is not a pattern. `**` follows no link.
+                is_name = os.path.lexists(self.root / pattern)
+                paths = [self.root / pattern] if is_name else sorted(self.root.glob(pattern))
+            except (ValueError, OSError, RecursionError) as error:
+                remarks.append(f"could not look for {pattern!r}: {error}")
+                continue
+            if not paths:
+                remarks.append(f"no file matches {pattern!r}")
+            for path in paths:
+                for name in self._files_under(f"{path.relative_to(self.root)}", remarks):
+                    if name not in seen:
+                        seen.add(name)
+                        yield name
+
+    def _files_under(self, top: str, remarks: list[str]) -> Iterator[str]:
+        """What cannot be looked at is given too, so that failing to open it will say why."""
+        waiting = [top]
+        while waiting:
+            path = self.root / (name := waiting.pop())
+            try:
+                if path.is_file():
+                    yield name
+                elif path.is_dir() and (name == top or not path.is_symlink()):
+                    inside = sorted(os.listdir(path), reverse=True)  # noqa: PTH208
+                    prefix = "" if name == "." else f"{name}/"
+                    waiting += [prefix + n for n in inside if not n.startswith(DRAFTS_PREFIX)]
+                else:
+                    remarks.append(f"{name!r} is left out: it is not a plain file")
+            except OSError:
+                yield name
+
+
+class _ThroughHelper(JobDirectory):
+    def __init__(self, root: Path, channel: socket.socket) -> None:
+        super().__init__(root)
+        self._channel, self._lock = channel, threading.Lock()
+
+    def matching(self, patterns: list[str], most: int) -> tuple[list[str], list[str]]:
+        names, remarks = self._call("matching", patterns, most)
+        return names, remarks
+
+    def open(self, name: str) -> int:
+        return int(self._call("open", name))
+
+    def prepare_drafts(self, set_id: int) -> bool:
+        return bool(self._call("prepare_drafts", set_id))
+
+    def open_draft(self, set_id: int, number: int) -> int:
+        return int(self._call("open_draft", set_id, number))
+
+    def publish(self, set_id: int, drafts: Iterable[tuple[int, str, int, bool]]) -> None:
+        self._call("publish", set_id, list(drafts))
+
+    def _call(self, *call: object) -> Any:
+        with self._lock:
+            try:
+                _send(self._channel, call)
+                (result, failure), descriptors = _receive(self._channel)
+            except (OSError, EOFError):
+                self._channel.close()
+                raise Refusal("the process that opens the job's files stopped answering") from None
+        if failure:
+            raise OSError(*failure)
+        if not f"{call[0]}".startswith("open"):
+            return result
+        if not descriptors:
+            raise Refusal("the executor has too many open files")
+        return descriptors[0]
+
+
+@contextmanager
+def reached_as(account: Account | None, root: Path, umask: int) -> Iterator[JobDirectory]:
+    if account is None:
+        yield JobDirectory(root)
+        return
+    ours, theirs = socket.socketpair()
+    with ours:
+        with theirs:
+            command = [sys.executable, "-P", "-m", __name__, json.dumps([account, f"{root}"])]
+            helper = subprocess.Popen(
+                command, stdin=theirs.fileno(), umask=umask, start_new_session=True
+            )
+        try:
+            ours.settimeout(_LONGEST_CALL_S)
+            yield _ThroughHelper(root, ours)
+        finally:
+            helper.kill()
+            helper.wait()
+
+
+def _send(channel: socket.socket, message: object, descriptors: Iterable[int] = ()) -> None:
+    data = json.dumps(message).encode() + b"\n"
+    if rest := data[socket.send_fds(channel, [data], descriptors) :]:
+        channel.sendall(rest)
+
+
+def _receive(channel: socket.socket) -> tuple[Any, list[int]]:
+    data, descriptors = bytearray(), []
+    while not data.endswith(b"\n"):
+        more, passed, *_ = socket.recv_fds(channel, 1 << 16, 1)
+        if not more:
+            raise EOFError
+        data += more
+        descriptors += passed
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    return json.loads(data), descriptors
+
+
+def main() -> None:
+    account, root = json.loads(sys.argv[1])
+    channel, directory = socket.socket(fileno=0), JobDirectory(Path(root))
+    become(Account(*account))
+    while True:
+        try:
+            (method, *arguments), _ = _receive(channel)
+        except EOFError:
+            return
+        try:
+            result = getattr(directory, method)(*arguments)
+        except OSError as error:
+            _send(channel, [None, [error.errno, error.strerror, error.filename]])
+            continue
+        descriptors = [result] if method.startswith("open") else []
+        _send(channel, [result, None], descriptors)
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+
+if __name__ == "__main__":
+    main()

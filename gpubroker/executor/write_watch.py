@@ -1,0 +1,66 @@
+"""The shim's record of what its job is writing, so that a save that is cut off can be known."""
+
+import os
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from math import inf
+
+ALIVE = "alive"  # touched at each look
+
+_WRITING_WITHIN_S = 60  # a file that is open, and has not changed for this long, is only left open
+
+
+class WriteWatch:
+    """It saves two things: the time from which any change is in doubt, and the files being written.
+
+    With nowhere to `save` them it does nothing, as for a job that has no checkpoint.
+    """
+
+    def __init__(self, save: Callable[[object], None] | None) -> None:
+        self._save, self._due_at = save, time.monotonic() + 1
+        self._since, self._inodes = inf, list[int]()
+
+    def look_if_due(self) -> None:
+        if (began := time.monotonic()) >= self._due_at:
+            self.look()
+            self._due_at = began + max(1, 100 * (time.monotonic() - began))
+
+    def look(self) -> None:
+        if self._save:
+            with suppress(OSError), open(ALIVE, "w"):
+                pass
+            self._note(self._since, _being_written())
+
+    def note_term(self) -> None:
+        """If the job has to be killed, whatever it changes from now on is a half-made save."""
+        self.look()
+        self._note(time.time() - 0.01, self._inodes)  # files get their times from a coarser clock
+
+    def note_sudden_death(self) -> None:
+        """It had no time to start a save, so only the files that it had open are in doubt."""
+        self._note(inf, self._inodes)
+
+    def note_all_finished(self) -> None:
+        self._note(inf, [])
+
+    def _note(self, since: float, inodes: list[int]) -> None:
+        if self._save and (since, inodes) != (self._since, self._inodes):
+            self._since, self._inodes = since, inodes
+            with suppress(OSError):
+                self._save([since, inodes])
+
+
+def _being_written() -> list[int]:
+    import psutil
+
+    inodes = set()
+    for process in psutil.Process().children(recursive=True) if sys.platform == "linux" else ():
+        with suppress(psutil.Error):
+            for file in process.open_files():
+                with suppress(OSError):
+                    facts = os.stat(f"/proc/{process.pid}/fd/{file.fd}")
+                    if file.mode != "r" and time.time() - facts.st_mtime < _WRITING_WITHIN_S:
+                        inodes.add(facts.st_ino)
+    return sorted(inodes)

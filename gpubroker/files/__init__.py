@@ -1,0 +1,1 @@
+"""Moves file sets between a directory and the file store, for the client and for executors."""
