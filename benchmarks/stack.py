@@ -19,9 +19,10 @@ from gpubroker.protocol.sync import SESSION_HEADER
 
 
 @contextmanager
-def fresh_broker() -> Iterator[tuple[LocalStack, Client]]:
+def fresh_broker(file_store: str = "") -> Iterator[tuple[LocalStack, Client]]:
     for variable in ("DATABASE_URL", "REDIS_URL"):
         os.environ.pop(variable, None)
+    os.environ["GPUBROKER_FILE_STORE"] = file_store
     with (
         TemporaryDirectory(prefix="gpubroker-bench-") as data_dir,
         LocalStack(Path(data_dir)) as stack,

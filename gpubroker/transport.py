@@ -1,8 +1,8 @@
 """HTTP to the broker: its errors, its pages, and retries where they are safe."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from ipaddress import ip_address
 from typing import Any, Self
 
@@ -11,7 +11,6 @@ import msgspec
 
 from gpubroker import config
 from gpubroker.errors import BrokerError, Unreachable
-from gpubroker.protocol.files import BLOCK_BYTES
 
 _PAUSES_S = (0.2, 0.5, 1, 2, 4)
 _NOT_NOW = (429, 502, 503, 504)
@@ -41,8 +40,7 @@ class Transport:
             timeout=httpx.Timeout(timeout_s, connect=5),
             verify=self.url.startswith("https"),  # loading the certificates takes 0.1 s
         )
-        self.headers = self._http.headers  # sent with every request to the API
-        self._for_links: dict[str, httpx.Client] = {}  # by scheme
+        self.headers = self._http.headers  # sent with every request
 
     @property
     def is_private(self) -> bool:
@@ -59,8 +57,7 @@ class Transport:
         self.close()
 
     def close(self) -> None:
-        for client in (self._http, *self._for_links.values()):
-            client.close()
+        self._http.close()
 
     def call(self, method: str, path: str, body: object = None, **options: Any) -> Any:
         """Any endpoint under /api/v1, as JSON. It takes the options of `send`."""
@@ -106,46 +103,20 @@ class Transport:
                 time.sleep(pause_s)
         return self._send_once(request)
 
-    @contextmanager
-    def stream(
-        self, method: str, link: str, content: Iterable[bytes] | None, headers: Mapping[str, str]
-    ) -> Iterator[Iterator[bytes]]:
-        """Follow a signed link, once. It may lead to another host, so it gets no token."""
-        url = httpx.URL(self.url + link if link.startswith("/") else link)
-        if url.scheme not in self._for_links:
-            client = httpx.Client(timeout=self._http.timeout, verify=url.scheme == "https")
-            self._for_links.setdefault(url.scheme, client)
-        client, host = self._for_links[url.scheme], f"{url.scheme}://{url.netloc.decode()}"
-        with (
-            _reaching(host),
-            client.stream(method, url, content=content, headers=headers) as answer,
-        ):
-            if not answer.is_success:
-                answer.read()
-                raise _refusal(answer, host)
-            yield answer.iter_raw(BLOCK_BYTES)
-
     def _send_once(self, request: httpx.Request) -> httpx.Response:
-        with _reaching(self.url):
+        try:
             response = self._http.send(request)
-        if not response.is_success:
-            raise _refusal(response, self.url)
-        return response
+        except httpx.TransportError as error:
+            raise Unreachable(f"cannot reach {self.url}: {error or type(error).__name__}") from None
+        if response.is_success:
+            return response
+        raise refusal_in(response.content, response.status_code, response.reason_phrase, self.url)
 
 
-@contextmanager
-def _reaching(host: str) -> Iterator[None]:
+def refusal_in(body: bytes, status: int, reason: str | None, host: str) -> BrokerError:
     try:
-        yield
-    except httpx.TransportError as error:
-        raise Unreachable(f"cannot reach {host}: {error or type(error).__name__}") from None
-
-
-def _refusal(response: httpx.Response, host: str) -> BrokerError:
-    try:
-        cause = response.json()["error"]
+        cause = msgspec.json.decode(body)["error"]
         message, field = cause["message"], cause["field"]
-    except (ValueError, KeyError, TypeError):
-        message, field = f"{host} answered {response.status_code} {response.reason_phrase}", None
-    kind = Unreachable if response.status_code in _NOT_NOW else BrokerError
-    return kind(message, response.status_code, field)
+    except (ValueError, KeyError, TypeError, msgspec.DecodeError):
+        message, field = f"{host} answered {status} {reason}", None
+    return (Unreachable if status in _NOT_NOW else BrokerError)(message, status, field)

@@ -14,8 +14,13 @@ _PACKAGES = [f"postgresql {POSTGRES_MAJOR}.*", "redis-server >=7"]
 
 def programs_dir() -> Path:
     """The directory that holds `postgres`, `initdb` and `redis-server`."""
+    return installed(f"postgresql-{POSTGRES_MAJOR}", _PACKAGES, "PostgreSQL and Redis")
+
+
+def installed(name: str, packages: list[str], title: str) -> Path:
+    """The directory that holds the packages' programs."""
     cache = _cache_dir()
-    prefix, done = cache / f"postgresql-{POSTGRES_MAJOR}", cache / f"installed-{POSTGRES_MAJOR}"
+    prefix, done = cache / name, cache / f"installed-{name.removeprefix('postgresql-')}"
     if not (done.exists() and prefix.exists()):
         umask = os.umask(0o022)  # PostgreSQL may run under another account
         try:
@@ -23,7 +28,8 @@ def programs_dir() -> Path:
             with (cache / "lock").open("w") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 if not (done.exists() and prefix.exists()):
-                    asyncio.run(_install(prefix, cache))
+                    print(f"Installing {title} from conda-forge into {cache}", file=sys.stderr)
+                    asyncio.run(_install(packages, prefix, cache))
                     done.touch()
         finally:
             os.umask(umask)
@@ -38,14 +44,13 @@ def _cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpubroker"
 
 
-async def _install(prefix: Path, cache: Path) -> None:
+async def _install(packages: list[str], prefix: Path, cache: Path) -> None:
     import rattler
 
-    print(f"Installing PostgreSQL and Redis from conda-forge into {cache}", file=sys.stderr)
     try:
         records = await rattler.solve(
             ["conda-forge"],
-            _PACKAGES,
+            packages,
             gateway=rattler.Gateway(cache_dir=cache / "index"),
             virtual_packages=rattler.VirtualPackage.detect(),
         )

@@ -17,6 +17,7 @@ from gpubroker.decoding import check_value_count, decode_json, decode_text
 from gpubroker.errors import InvalidInput, TooLarge
 
 _MOST_JSON_BYTES = 64 << 20
+_BLOCK_BYTES = 128 << 10  # the server keeps many times this much memory for each reading thread
 
 
 def raw_body(request: Request, limit: int | None = None) -> bytes:
@@ -27,8 +28,7 @@ def raw_body(request: Request, limit: int | None = None) -> bytes:
         data: bytes = request.META["wsgi.input"].read(limit + 1)  # Django would read nothing
     elif len(data := request._request.read()) < length:
         raise InvalidInput(f"the body was cut off after {len(data):,} of {length:,} bytes")
-    # A request is a reference cycle, so the server's copy would stay until some later collection.
-    request.META["wsgi.input"] = request._request._stream = BytesIO()
+    _let_go_of_body(request)
     if _is_gzipped(request):
         try:
             data = gzip.GzipFile(fileobj=BytesIO(data)).read(limit + 1)
@@ -39,15 +39,18 @@ def raw_body(request: Request, limit: int | None = None) -> bytes:
     return data
 
 
-def body_blocks(request: Request, size: int) -> Iterator[bytes]:
-    """A body of any length. Its content must show whether it was cut off."""
-    stream: Any = request.META["wsgi.input"] if _is_chunked(request) else request._request
+def body_blocks(request: Request) -> Iterator[bytes]:
+    """A body of any length, unless it is gzipped. Its content must show whether it was cut off."""
     if _is_gzipped(request):
-        stream = gzip.GzipFile(fileobj=stream)
+        yield raw_body(request, _MOST_JSON_BYTES)
+        return
+    stream: Any = request.META["wsgi.input"] if _is_chunked(request) else request._request
     try:
-        yield from iter(partial(stream.read, size), b"")
-    except (OSError, EOFError, zlib.error) as error:
-        raise InvalidInput(f"the body is not whole: {error}") from None
+        yield from iter(partial(stream.read, _BLOCK_BYTES), b"")
+    except OSError as error:
+        raise InvalidInput(f"the body was cut off: {error}") from None
+    finally:
+        _let_go_of_body(request)
 
 
 def whole_text_body(request: Request) -> bytes:
@@ -56,6 +59,11 @@ def whole_text_body(request: Request) -> bytes:
     if data and _is_chunked(request) and not (_is_gzipped(request) or _is_bracketed(data)):
         raise InvalidInput("this may have been cut off; send it with Content-Length, or gzipped")
     return data
+
+
+def _let_go_of_body(request: Request) -> None:
+    """A request is a reference cycle, so the server's buffer would outlive it for a while."""
+    request.META["wsgi.input"] = request._request._stream = BytesIO()
 
 
 def _is_bracketed(data: bytes) -> bool:

@@ -69,7 +69,7 @@ def fetch(
                     progress=progress,
                 )
         except (Refusal, OSError) as error:  # one job's trouble does not cost the others
-            complain(error)
+            complain(error, about=f"job {job_id}" * (len(ids) > 1))
             exit_code = exit_code or exit_code_for(error)
             continue
         fetched += (names := [f"{each}" for each in paths])

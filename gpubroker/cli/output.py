@@ -57,10 +57,10 @@ def remark(text: object) -> None:
     print(harmless(text), file=sys.stderr, flush=True)
 
 
-def complain(text: object) -> None:
+def complain(text: object, about: str = "") -> None:
     if isinstance(text, OSError) and text.filename:
         text = f"{text.filename}: {text.strerror}"
-    remark(f"gpubroker: {text}")
+    remark(f"gpubroker: {about}: {text}" if about else f"gpubroker: {text}")
 
 
 def print_json(value: object) -> None:

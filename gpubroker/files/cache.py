@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Generator, Iterable, Iterator
@@ -9,6 +10,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from uuid import uuid4
+from weakref import WeakValueDictionary
 
 from gpubroker.protocol.files import BLOCK_BYTES
 
@@ -23,6 +25,7 @@ class CacheDirectory:
         path.mkdir(0o700, exist_ok=True)
         found = sorted((each.stat().st_mtime, each.name) for each in os.scandir(path))
         self._sizes = OrderedDict((name, (path / name).stat().st_size) for _, name in found)
+        self._locks = WeakValueDictionary[str, threading.Lock]()
         self._used = sum(self._sizes.values())
         self.make_room(0)
 
@@ -40,6 +43,10 @@ class CacheDirectory:
                 draft.replace(self.path / name)
                 self._used += size - self._sizes.pop(name, 0)
                 self._sizes[name] = size
+
+    def lock_for(self, name: str) -> threading.Lock:
+        with self._lock:
+            return self._locks.setdefault(name, threading.Lock())
 
     def touch(self, name: str) -> None:
         with self._lock:
@@ -60,6 +67,10 @@ class PieceCache:
     def can_hold(self, size: int) -> bool:
         return size <= self._directory.most_bytes
 
+    def turn_at(self, digest: str) -> threading.Lock:
+        """Of jobs that start together, one fetches a piece and the others then find it here."""
+        return self._directory.lock_for(self._prefix + digest)
+
     def read(self, digest: str) -> Iterator[bytes]:
         """Nothing, if the piece is not here."""
         with suppress(KeyError, OSError):
@@ -76,6 +87,15 @@ class PieceCache:
                     file.write(block)
                 yield block
             with suppress(OSError):
+                _drop_from_memory(draft)
                 self._directory.add(draft, self._prefix + digest)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def _drop_from_memory(path: Path) -> None:
+    """The job has the same bytes in its own file, and the kernel need not keep them twice."""
+    if sys.platform == "linux":
+        with path.open("rb") as file:
+            os.fdatasync(file)
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

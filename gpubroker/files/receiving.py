@@ -3,9 +3,10 @@
 import errno
 import hashlib
 import os
+import threading
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
@@ -59,6 +60,7 @@ class Download:
         self._directory, self._cache = directory, cache
         self._wanted = set(range(len(manifest.files)) if only is None else only)
         self._mismatches = Counter[str]()
+        self._writing = threading.Lock()  # or threads would spin on the kernel's lock for the file
         # By digest. The same bytes may belong in several places.
         self._missing = defaultdict[str, list[list[Span]]](list)
         layout = spans_by_piece(manifest.files, (piece.size for piece in manifest.pieces))
@@ -94,10 +96,13 @@ class Download:
         self._remote.move_each(self._fetch, links)
 
     def _fetch(self, link: Link) -> None:
-        with self._remote.following("GET", link) as blocks:
-            cached = self._cache and closing(self._cache.keeping(link.digest, blocks))
-            with cached or nullcontext(blocks) as arriving:
-                is_whole = self._fill(link.digest, arriving)
+        if self._cache:
+            with self._cache.turn_at(link.digest):
+                is_whole = self._fill(link.digest, self._cache.read(link.digest))
+                is_whole = is_whole or self._fill_through(self._cache, link)
+        else:
+            with self._remote.following("GET", link) as blocks:
+                is_whole = self._fill(link.digest, blocks)
         if is_whole:
             self._note_done(link.digest)
             return
@@ -105,6 +110,13 @@ class Download:
         name = self._files[self._missing[link.digest][0][0].file].path
         kind = Unreachable if self._mismatches[link.digest] < _MOST_MISMATCHES else BrokerError
         raise kind(f"the stored copy of {quoted(name)} is damaged: its digest does not match")
+
+    def _fill_through(self, cache: PieceCache, link: Link) -> bool:
+        with (
+            self._remote.following("GET", link) as blocks,
+            closing(cache.keeping(link.digest, blocks)) as kept,
+        ):
+            return self._fill(link.digest, kept)
 
     def _fill(self, digest: str, blocks: Iterable[bytes]) -> bool:
         """Write a piece's bytes where they belong. Returns whether they were the right ones."""
@@ -121,7 +133,7 @@ class Download:
             file, offset, size = remaining.pop()
             written = min(size, len(data))
             if file in self._wanted:
-                with self._draft(file) as descriptor:
+                with self._draft(file) as descriptor, self._writing:
                     written = os.pwrite(descriptor, data[:size], offset)
             if written < size:
                 remaining.append(Span(file, offset + written, size - written))

@@ -61,10 +61,11 @@ class Remote:
         headers: Mapping[str, str] | None = None,
     ) -> Iterator[Iterator[bytes]]:
         """The body of the answer."""
+        from gpubroker.files import links  # most commands move no file, and urllib3 is slow to load
+
+        url = link.url if link.is_direct else self._broker.url + link.url
         try:
-            with self._broker.stream(
-                method, link.url, content, link.headers | dict(headers or {})
-            ) as body:
+            with links.following(method, url, content, link.headers | dict(headers or {})) as body:
                 yield body
         except Unreachable:
             raise

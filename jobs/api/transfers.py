@@ -16,8 +16,8 @@ from core.api.bodies import body_blocks
 from core.api.schema import documented
 from core.api.views import Endpoint
 from gpubroker.errors import InvalidInput, NoRoom, NotYet
-from gpubroker.protocol.files import BLOCK_BYTES, size_in_words
-from jobs.files import quota, sets, zips
+from gpubroker.protocol.files import size_in_words
+from jobs.files import sets, zips
 from jobs.files.links import permit_in
 from jobs.files.manifests import checked_blocks, manifest_of
 from jobs.files.store import store
@@ -55,7 +55,7 @@ class PieceEndpoint(Endpoint[Piece]):
                 f"send the piece's {piece.size:,} bytes as they are", "Content-Length"
             )
         with _a_thread_for(piece.size):
-            store().write(piece.key, piece.digest, body_blocks(request, BLOCK_BYTES))
+            store().write(piece.key, piece.digest, body_blocks(request))
         return Response(status=204)
 
 
@@ -68,20 +68,20 @@ def as_zip(file_set: FileSet) -> HttpResponseBase:
 
 def store_zip(request: Request, new: FileSet) -> FileSet:
     """Store the body as this unsaved set. An upload is known by the archive's digest."""
-    room, length = quota.room(new.project), _length_of(request)
-    limits = [store().free_bytes(), room.quota_bytes and room.quota_bytes + _MOST_LISTING_BYTES]
-    most = min((each for each in limits if each is not None), default=None)
+    length, quota = _length_of(request), new.project.quota_bytes
 
     def check(size: int) -> None:
-        if most is not None and size > most:
+        store().check_free()
+        if quota is not None and size > quota + _MOST_LISTING_BYTES:
             raise NoRoom(
-                f"{size_in_words(size)} is more than the storage of {new.project} can take"
+                f"the archive is larger than the storage quota of {new.project}, "
+                f"which is {size_in_words(quota)}"
             )
 
     check(length or 0)
     with _a_thread_for(length), store().answering(), store().draft() as spooled:
         digest = hashlib.sha256()
-        for block in body_blocks(request, BLOCK_BYTES):
+        for block in body_blocks(request):
             check(spooled.tell() + len(block))
             digest.update(block)
             spooled.write(block)

@@ -5,6 +5,7 @@ import logging
 import os
 import shutil
 import tempfile
+import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -16,7 +17,7 @@ from django.conf import settings
 from django.core.files import File
 from django.core.files.storage import FileSystemStorage, Storage
 
-from gpubroker.errors import InvalidInput, NotYet
+from gpubroker.errors import InvalidInput, NoRoom, NotYet
 from gpubroker.protocol.files import BLOCK_BYTES
 
 logger = logging.getLogger(__name__)
@@ -27,6 +28,8 @@ BACKUP_LOCK = 0x6770_7563  # in PostgreSQL. While a backup holds it, no object i
 _MARKER = "gpubroker-store"
 _LEFT_FREE, _MOST_LEFT_FREE_BYTES = 0.05, 5 << 30  # PostgreSQL may be on the same disk
 _DRAFTS_KEPT_S = 86_400
+
+_writing = threading.Lock()  # so that transfers take one core of a web process, and calls the rest
 
 
 class Store:
@@ -52,10 +55,12 @@ class Store:
 
     def write(self, key: str, digest: str, blocks: Iterable[bytes]) -> None:
         found = hashlib.sha256()
+        self.check_free()
         with self.answering(), self.draft() as draft:
             for block in blocks:
-                found.update(block)
-                draft.write(block)
+                with _writing:
+                    found.update(block)
+                    draft.write(block)
             if found.hexdigest() != digest:
                 raise InvalidInput("the bytes do not match their digest, so they were not stored")
             draft.flush()
@@ -73,6 +78,11 @@ class Store:
 
     def free_bytes(self) -> int | None:
         return None
+
+    def check_free(self) -> None:
+        """Transfers that each fitted when they began may not fit together."""
+        if self.free_bytes() == 0:
+            raise NoRoom("the file store's disk is nearly full")
 
     def tidy(self) -> None:
         """Remove what a crash left."""
