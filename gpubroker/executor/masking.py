@@ -1,5 +1,6 @@
 """Hides secrets in a log that arrives in parts. Offsets stay true, since each byte gets one `*`."""
 
+import re
 from collections.abc import Iterable
 
 _SHORTEST_PART = 8  # a shorter line or fragment of a secret gives little away
@@ -16,13 +17,12 @@ class Masker:
             # A terminal or a logger may change what is between the lines.
             lines = [line.strip() for line in value.splitlines()[:_MOST_LINES]]
             found |= {value.strip(), *(line for line in lines if len(line) >= _SHORTEST_PART)}
-        self._secrets = sorted(filter(None, found), key=len, reverse=True)
+        self._secrets = list(filter(None, found))
         self._held = self._held_masked = b""
 
     def mask(self, data: bytes, *, follows_a_gap: bool = False) -> bytes:
-        raw = masked = self._held + data
-        for secret in self._secrets:
-            masked = masked.replace(secret, b"*" * len(secret))
+        raw = self._held + data
+        masked = _starred(raw, self._secrets)
         known = self._held_masked
         if follows_a_gap:
             known = b"*" * _overlap(raw[::-1], (each[::-1] for each in self._secrets))
@@ -35,6 +35,15 @@ class Masker:
         """What was held back, when nothing follows it."""
         rest, self._held, self._held_masked = self._held_masked, b"", b""
         return b"*" * len(rest) if len(rest) >= _SHORTEST_PART else rest
+
+
+def _starred(data: bytes, secrets: Iterable[bytes]) -> bytes:
+    """Each is looked for in the data as it came, since two may overlap."""
+    masked = bytearray(data)
+    for secret in secrets:
+        for found in re.finditer(re.escape(secret), data):
+            masked[found.start() : found.end()] = b"*" * len(secret)
+    return bytes(masked)
 
 
 def _overlap(data: bytes, secrets: Iterable[bytes]) -> int:

@@ -7,7 +7,7 @@ from django.contrib.auth.models import User
 from broker import observations
 from broker.models import Token
 from core.models import Entry
-from jobs.models import Job, Project
+from jobs.models import FileSet, Job, Project
 from sites.models import Executor, Gpu, Node, Site
 from tests.admin.conftest import Browser
 from tests.support.api import InProcess
@@ -21,7 +21,7 @@ OF_A_SITE = {
     "broker/token": lambda name: Token.objects.get(site__name=name),
     "core/entry": lambda name: Entry.objects.get(what=f"added the site {name}"),
 }
-FOR_ADMINISTRATORS = {"auth/user": User, "jobs/project": Project}
+FOR_ADMINISTRATORS = {"auth/user": User, "jobs/project": Project, "jobs/fileset": FileSet}
 
 
 def test_these_tests_cover_every_model():
@@ -139,6 +139,7 @@ def test_a_manager_cannot_rename_their_site_or_appoint_managers(mo):
         "placement": "device",
         "max_cpu_jobs": 1,
         "lease_s": 9,
+        "max_grace_s": 60,
         "max_gpus": 3,
         "reason": "power",
     }

@@ -8,8 +8,8 @@ from django.db import transaction
 from drf_spectacular.generators import SchemaGenerator
 
 from broker.models import Token
-from tests.running.test_client import archive
 from tests.support.api import InProcess
+from tests.support.files import store, store_results
 from tests.support.hardware import T4
 
 # Each letter is a caller: Submitter, Other project's submitter, site Token, another site's token
@@ -45,6 +45,27 @@ ALLOWED = {
     "GET sites/{site}/attempts/{id}/upload": "TA",
     "POST sites/{site}/attempts/{id}/log": "TA",
     "PUT sites/{site}/attempts/{id}/outputs": "TA",
+    "GET sites/{site}/attempts/{id}/inputs": "TA",
+    "GET sites/{site}/attempts/{id}/secrets": "",  # only an enrolled executor; see test_secrets
+    "PUT sites/{site}/attempts/{id}/held-results": "TA",
+    "DELETE sites/{site}/attempts/{id}/held-results": "TA",
+    "POST sites/{site}/attempts/{attempt}/files": "TA",
+    "GET sites/{site}/attempts/{attempt}/files/room": "TA",
+    "POST sites/{site}/attempts/{attempt}/files/{id}/confirm": "TA",
+    "GET sites/{site}/attempts/{attempt}/files/{id}/manifest": "TA",
+    "POST sites/{site}/attempts/{attempt}/files/{id}/links": "TA",
+    "GET files": "SOMNA",
+    "POST files": "SOA",
+    "GET files/room": "SOA",
+    "DELETE files/{id}": "SA",
+    "POST files/{id}/confirm": "S",
+    "GET files/{id}/manifest": "S",
+    "POST files/{id}/links": "S",
+    "GET pieces/{link}": "",  # a token is no link
+    "PUT pieces/{link}": "",
+    "GET secrets": "SOMNA",
+    "PUT secrets/{name}": "SOMNA",
+    "DELETE secrets/{name}": "S",
     "GET gpu-summary": "SOTXMNA",
     "POST imports": "A",
     "POST pilot/update_worker_node": "TMA",
@@ -57,6 +78,8 @@ ALLOWED = {
     "GET jobs/{id}/explain": "SMA",
     "GET jobs/{id}/log": "SMA",
     "GET jobs/{id}/outputs": "SA",
+    "GET jobs/{id}/checkpoint": "SA",
+    "GET jobs/{id}/results": "SA",
     "POST jobs/{id}/cancel": "SMA",
     "POST jobs/{id}/settle": "MA",
     "POST match": "SA",
@@ -80,6 +103,7 @@ SEE_NOTHING = {
     "sites": "XN",
     "gpu-summary": "XN",
     "jobs": "ON",
+    "files": "OMN",
     "usage": "ON",
     "projects": "OTXMN",
     "tokens": "SON",
@@ -99,9 +123,9 @@ def world(api):
         "N": api.manager("nell", "elsewhere"),
         "A": api,
     }
-    job = callers["S"].submit(
-        gpu={}, upload=callers["S"].post("uploads", archive("a"))["id"], outputs=["x"]
-    )
+    upload = store(callers["S"], {"a": b"x"})
+    job = callers["S"].submit(gpu={}, upload=upload["upload"], outputs=["x"], checkpoint=["x"])
+    callers["S"].put("secrets/uni", {"value": "x"})
     api.broker()
     placed = api.job(job)["assignment"]
     api.tell(placed, "running")
@@ -109,6 +133,8 @@ def world(api):
     ids = {
         "jobs": job,
         "sites": placed["attempt"],
+        "files": upload["id"],
+        "checkpoint": store_results(api, placed, {"x": b"y"}, "checkpoint")["id"],
         "tokens": Token.objects.get(site__name="uni").pk,
     }
     return callers, ids
@@ -135,11 +161,13 @@ def test_each_caller_may_do_just_what_the_table_says(world):
         method, template = call.split()
         first = template.partition("/")[0]
         name = "a" if "/nodes/" in template else "vision" if first == "projects" else "uni"
+        own_id = ids.get("checkpoint" if "{attempt}" in template else first)
         path = "/api/v1/" + template.format(
-            name=name, site="uni", id=ids.get(first), username="ada"
+            name=name, site="uni", id=own_id, attempt=ids["sites"], username="ada", link="made-up"
         )
         body = json.dumps(host if first == "pilot" else bodies.get(template, {})).encode()
-        assert InProcess(None).request(method, path, body, {}).status_code == 401, call
+        anonymous = InProcess(None).request(method, path, body, {}).status_code
+        assert anonymous == (403 if first == "pieces" else 401), call
         found[call] = ""
         for letter, caller in callers.items():
             with transaction.atomic():

@@ -4,8 +4,8 @@ import pytest
 
 from sites.actions import prune_pilots
 from tests.admin.conftest import Browser
-from tests.running.test_client import archive
 from tests.support.api import InProcess, pass_time
+from tests.support.files import archive
 from tests.support.hardware import H100, T4
 
 OTHER = "x" * 32

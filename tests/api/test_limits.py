@@ -91,3 +91,18 @@ def test_queries_do_not_grow_with_the_work(api, monkeypatch, size):
     api.match(gpu={})  # which catches up with the syncs
     assert queries(lambda: api.match(gpu={})) == 2
     assert queries(lambda: api.get("sites/uni/nodes")) == 5
+
+
+def test_a_job_and_a_page_of_jobs_are_bounded_in_bytes(api):
+    def env(kib):
+        return {f"V{n}": "x" * 1024 for n in range(kib)}
+
+    refusal = api.refusal("jobs", {"command": ["true"], "env": env(300)})
+    assert "limit of 256 KiB" in refusal["message"]
+    ids, listed, address = api.submit_many(100, env=env(200)), [], "/api/v1/jobs"
+    while address:
+        answer = api.request("GET", address, None, {})
+        assert len(answer.content) < 5 << 20
+        listed += [job["id"] for job in answer.json()["results"]]
+        address = answer.json()["next"]
+    assert listed == ids[::-1]

@@ -9,9 +9,9 @@ from broker import housekeeping, timings
 from broker.stack.first_start import set_up
 from broker.tasks import tick
 from core import sql
-from jobs.models import Job, LogChunk, Upload
-from tests.running.test_client import archive
+from jobs.models import FileSet, Job, LogChunk
 from tests.support.api import InProcess, pass_time
+from tests.support.files import archive
 from tests.support.hardware import T4
 
 DAY = 86_400
@@ -77,7 +77,7 @@ def test_pruning_keeps_usage_and_whatever_is_still_needed(api):
         return (
             Job.objects.count(),
             LogChunk.objects.count(),
-            Upload.objects.count(),
+            FileSet.objects.count(),
             len(api.listed("sites/uni/nodes/a/snapshots")),
         )
 

@@ -37,7 +37,7 @@ def test_a_job_gets_its_gpus_by_uuid_and_a_clean_environment(site):
 
 
 def test_awkward_files_cost_the_job_nothing_and_the_agent_nothing(site, tmp_path):
-    site.agent()
+    site.agent("--keep-results=1s")
     deep = (
         "mkdir deep; cd deep; i=0; while [ $i -lt 1500 ]; do mkdir d && cd -P d; i=$((i+1)); done"
     )
@@ -258,6 +258,7 @@ class TestAsRoot:
         (site.directory / "closed/open/secret").write_text("secret")
         site.agent()
         job, _ = site.run(f"ln -s {site.directory}/closed/open/secret out", outputs=["out"])
-        assert "Permission denied" in job.outcome
+        assert "Permission denied" in job.holding
+        assert list(site.client.files(job=job.id)) == []
         job, log = site.run("cat secret", workdir=f"{site.directory}/closed/open", max_attempts=1)
         assert (job.state, log) == ("failed", "")

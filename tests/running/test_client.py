@@ -1,11 +1,7 @@
-import io
-import zipfile
-
 import httpx
 import pytest
-from gpubroker.uploads import packed
 
-from gpubroker import BrokerError, Client, archives
+from gpubroker import BrokerError, Client
 from gpubroker.errors import InvalidInput
 from gpubroker.job_lists import read_jobs
 
@@ -45,46 +41,6 @@ def test_match_wait_cancel_and_errors(client):
     with pytest.raises(BrokerError) as refusal:
         client.submit(["true"], gpus=1)
     assert (refusal.value.status, refusal.value.field) == (400, "gpus")
-
-
-def archive(name, data=b"x", mode=0o100644):
-    buffer, member = io.BytesIO(), zipfile.ZipInfo(name)
-    member.external_attr = mode << 16
-    with zipfile.ZipFile(buffer, "w") as file:
-        file.writestr(member, data, zipfile.ZIP_DEFLATED)
-    return buffer.getvalue()
-
-
-@pytest.mark.parametrize(
-    ("data", "says"),
-    [
-        (archive("../up"), "outside"),
-        (archive("/etc/passwd"), "outside"),
-        (archive("link", b"/etc", 0o120777), "link"),
-        (archive("a")[:-10], "not a whole zip"),
-        (archive("bomb", bytes(2 << 20)), "unpacked"),
-    ],
-    ids=range(5),
-)
-def test_an_unsafe_upload_is_refused(api, monkeypatch, data, says):
-    monkeypatch.setattr(archives, "MOST_UNPACKED_BYTES", 1 << 20)
-    assert says in api.refusal("uploads", data)["message"]
-
-
-def test_an_upload_is_its_senders_alone(api):
-    upload = api.user("ada", "vision").post("uploads", archive("a"))["id"]
-    assert (
-        api.user("bo", "vision").refusal("jobs", {"command": ["true"], "upload": upload})["field"]
-        == "upload"
-    )
-
-
-def test_a_link_out_of_the_directory_is_not_followed(tmp_path):
-    (tmp_path / "key").write_text("secret")
-    (tmp_path / "code").mkdir()
-    (tmp_path / "code/link").symlink_to(tmp_path / "key")
-    with pytest.raises(InvalidInput, match="links to"):
-        packed(tmp_path / "code")
 
 
 @pytest.mark.parametrize(

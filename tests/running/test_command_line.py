@@ -26,7 +26,7 @@ def test_from_a_directory_to_output_and_results_with_one_command(site, tmp_path)
     done = site.live.cli(
         "submit", "--wait", *flags, "--", "./train.sh", "--a b", cwd=tmp_path, status=7
     )
-    assert done.stdout == "train.sh\n--a b\n[gpubroker: no file matches the output 'absent']\n"
+    assert done.stdout == "train.sh\n--a b\n[gpubroker: outputs: no file matches 'absent']\n"
 
     [job] = json.loads(site.live.cli("jobs", "--json", "--site", site.name).stdout)
     site.live.cli("fetch", job["id"], cwd=tmp_path)

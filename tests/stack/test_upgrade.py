@@ -9,6 +9,7 @@ import tarfile
 import pytest
 
 from tests.running.conftest import Site
+from tests.support.files import archive, unzipped
 from tests.support.samples import ROOT
 from tests.support.stack import Up, clean_environment, eventually, gpubroker
 
@@ -31,13 +32,13 @@ def keeps(new, old):
         return all(key in new and keeps(new[key], value) for key, value in old.items())
     if isinstance(old, list):
         return len(new) == len(old) and all(map(keeps, new, old))
+    if isinstance(old, bytes) and old.startswith(b"PK"):
+        return unzipped(new) == unzipped(old) != {}
     return new == old
 
 
 def test_an_upgrade_as_the_manual_describes_it(installed, tmp_path, node_directory):
     release, backup = {"PYTHONPATH": f"{installed}"}, tmp_path / "backup"
-    (tmp_path / "code").mkdir()
-    (tmp_path / "code/input").write_text("uploaded\n")
     directory, processes = node_directory
     with Up(tmp_path / "data", **release) as old:
         assert "session" not in old.http.get("/api/schema/").text  # it really is the release
@@ -45,7 +46,8 @@ def test_an_upgrade_as_the_manual_describes_it(installed, tmp_path, node_directo
         agent = node.agent("--node=wrk", **release)
         old.post("users", {"username": "ada", "projects": ["default"]})
         ada = old.post("tokens", {"user": "ada"})["token"]
-        files = {"upload": node.client.upload(tmp_path / "code"), "outputs": ["out"], "gpu": {}}
+        upload = old.post("uploads", archive("input", b"uploaded\n"))["id"]
+        files = {"upload": upload, "outputs": ["out"], "gpu": {}, "env": {"A": "b"}}
 
         def until(name):
             wait = f"until [ -e {node.shared}/{name} ]; do sleep 0.1; done"
@@ -102,6 +104,8 @@ def test_an_upgrade_as_the_manual_describes_it(installed, tmp_path, node_directo
         assert between.id == max(jobs) + 2
         (node.shared / "early").touch()
         node.client.wait(early, 60)
+        too_new = node.run("true", checkpoint=["state"], max_attempts=1)[0]
+        assert "too old for inputs, checkpoints and secrets" in too_new.outcome
         assert not node.nodes()[0]["enrolled"]
         agent.send_signal(signal.SIGHUP)
         eventually(lambda: node.nodes()[0]["enrolled"])
@@ -115,7 +119,14 @@ def test_an_upgrade_as_the_manual_describes_it(installed, tmp_path, node_directo
         assert (node.shared / "ran").read_text().split() == [f"{j}" for j in (early, late, waiting)]
         assert [row["idle"] for row in new.listed("gpu-summary")] == [4]
 
-        old_client = f"import gpubroker; print(gpubroker.Client().job({late}).assignment.node)"
+        stored = [(each.kind, each.job) for each in node.client.files()]
+        assert stored[-2:] == [("outputs", finished[0]), ("upload", None)]
+
+        old_client = (
+            "import gpubroker; client = gpubroker.Client()\n"
+            "job = client.submit(['cp', 'Makefile', 'out'], upload=client.upload('Makefile'), outputs=['out'])\n"
+            f"print(client.wait(job.id).assignment.node, client.fetch(job.id, '{tmp_path}')[0].name)"
+        )
         env = clean_environment(**new.env)
         done = subprocess.run(
             [sys.executable, "-c", old_client],
@@ -123,6 +134,7 @@ def test_an_upgrade_as_the_manual_describes_it(installed, tmp_path, node_directo
             env=env,
             capture_output=True,
         )
-        assert done.stdout == b"wrk\n", done.stderr
+        assert done.stdout == b"wrk out\n", done.stderr
+        assert (tmp_path / "out").read_text() == (tmp_path / "release/Makefile").read_text()
         agent.terminate()
         agent.wait(60)
