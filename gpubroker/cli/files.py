@@ -69,7 +69,8 @@ def fetch(
                     progress=progress,
                 )
         except (Refusal, OSError) as error:  # one job's trouble does not cost the others
-            complain(error, about=f"job {job_id}" * (len(ids) > 1))
+            is_named = len(ids) == 1 or f"{error}".startswith(f"job {job_id} ")
+            complain(error, about="" if is_named else f"job {job_id}")
             exit_code = exit_code or exit_code_for(error)
             continue
         fetched += (names := [f"{each}" for each in paths])

@@ -11,6 +11,7 @@ from jobs.models import FileSet, Job, Project
 from sites.models import Executor, Gpu, Node, Site
 from tests.admin.conftest import Browser
 from tests.support.api import InProcess
+from tests.support.files import store
 
 OF_A_SITE = {
     "sites/site": lambda name: Site.objects.get(name=name),
@@ -21,12 +22,12 @@ OF_A_SITE = {
     "broker/token": lambda name: Token.objects.get(site__name=name),
     "core/entry": lambda name: Entry.objects.get(what=f"added the site {name}"),
 }
-FOR_ADMINISTRATORS = {"auth/user": User, "jobs/project": Project, "jobs/fileset": FileSet}
+FOR_ADMINISTRATORS = {"auth/user": User, "jobs/project": Project}
 
 
 def test_these_tests_cover_every_model():
     registered = {f"{m._meta.app_label}/{m._meta.model_name}" for m in admin.site._registry}
-    assert registered == OF_A_SITE.keys() | FOR_ADMINISTRATORS.keys()
+    assert registered == OF_A_SITE.keys() | FOR_ADMINISTRATORS.keys() | {"jobs/fileset"}
 
 
 @pytest.mark.parametrize("pages", OF_A_SITE)
@@ -63,6 +64,15 @@ def test_actions(mo, pages):
         assert "theirs" not in mo.post(f"/admin/{pages}/", chosen, follow=True).text
     assert Entry.objects.count() == entries
     assert Job.objects.get(site__name="theirs").state == "assigned"
+
+
+def test_only_an_administrator_lists_and_deletes_files(api, mo):
+    upload = store(api, {"a": b"x"}, query="name=<b>data")["id"]
+    assert mo.get("/admin/jobs/fileset/").status_code == 403
+    assert mo.do("jobs/fileset", "delete", upload).status_code in (403, 404)
+    assert "&lt;b&gt;data" in Browser("admin").text("jobs/fileset/")
+    Browser("admin").do("jobs/fileset", "delete", upload)
+    assert not FileSet.objects.exists()
 
 
 @pytest.mark.parametrize("pages", FOR_ADMINISTRATORS)

@@ -7,10 +7,13 @@ import socket
 import subprocess
 import tempfile
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 
 from tests.running.conftest import as_root
+from tests.running.test_checkpoints import COUNTS, latest, when_ready
+from tests.support.secrets import traces_of
 from tests.support.stack import eventually, still_running
 
 PATH = f"/usr/sbin:{os.defpath}"
@@ -192,6 +195,39 @@ def test_it_waits_for_a_controller_that_is_away(site, gateway):
     )
     gateway()
     assert site.run("true", max_attempts=1)[0].state == "succeeded"
+
+
+def test_a_secret_is_in_no_batch_script_and_is_masked(site, gateway, slurm):
+    site.client.set_secret("KEY", value := f"{uuid4().hex}\n'$(id)'")
+    gateway()
+    go = f"until [ -e {site.shared}/go ]; do sleep 0.1; done"
+    job = site.running(f'echo "$KEY" | rev; {go}; echo "$KEY"', secrets=["KEY"])
+    eventually(lambda: value[:32][::-1] in site.log(job))
+    assert traces_of(value[:32], site.directory, Path(slurm.conf).parent) == []
+    (site.shared / "go").touch()
+    site.client.wait(job, 60)
+    assert site.log(job).endswith(f"\n{'*' * len(value)}\n")
+    eventually(lambda: not traces_of(value[:32], site.directory))
+
+
+def test_a_job_that_slurm_ends_carries_on_from_its_checkpoint(site, gateway, slurm, tmp_path):
+    gateway()
+    job = when_ready(site, COUNTS, checkpoint=["state"], outputs=["out"])
+    slurm("scancel", f"--name=gpubroker-{job}")
+    assert site.client.wait(job, 60).state == "succeeded"
+    assert int(site.client.fetch(job, tmp_path)[0].read_text()) >= 1_000_002
+
+
+@pytest.mark.parametrize(("grace_s", "kept"), [(30, b"begun\nended\n"), (1, b"whole\n")])
+def test_a_cancelled_job_has_its_grace_and_no_more(site, gateway, tmp_path, grace_s, kept):
+    gateway()
+    save = "echo begun >c; sleep 4; echo ended >>c; exit"
+    script = f"echo whole >c; trap '{save}' TERM; echo ready; sleep 300 & wait"
+    job = when_ready(site, script, checkpoint=["c"], checkpoint_every_s=1, grace_s=grace_s)
+    eventually(lambda: latest(site, job, tmp_path))
+    site.client.cancel(job)
+    eventually(lambda: site.attempts(job) == ["stopped"])
+    assert latest(site, job, tmp_path) == {"c": kept}
 
 
 def test_slurms_own_node_list_is_read(site, gateway, slurm):

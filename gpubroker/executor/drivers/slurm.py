@@ -37,6 +37,7 @@ _WINDING_DOWN_S = 3
 _RETRY_AFTER_S = 5
 _PSIJ_FILES_KEPT_S = 3600
 _PASSING_TROUBLE = re.compile(r"Unable to contact|timed out|temporarily|MaxSubmit|standby mode")
+_TERM_LAG_S = 1  # the job may hear of TERM this much sooner than the script
 
 
 class SlurmDriver:
@@ -88,7 +89,7 @@ class SlurmDriver:
     def unfinished_writes(self, folder: Folder) -> UnfinishedWrites:
         """The script makes this file at TERM, and removes it if the job ends by itself."""
         with suppress(FileNotFoundError):
-            return UnfinishedWrites((folder.control / "saving").stat().st_mtime)
+            return UnfinishedWrites((folder.control / "saving").stat().st_mtime - _TERM_LAG_S)
         return UnfinishedWrites()
 
     def status(self, folder: Folder) -> Status:
