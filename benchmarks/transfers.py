@@ -26,8 +26,7 @@ from benchmarks.stack import Connection, fresh_broker
 from broker.stack.local import LocalStack
 from gpubroker import Client
 
-GPUBROKER = [sys.executable, "-m", "gpubroker"]
-_ROLES = ("granian", "postgres", " agent", " worker", " upload", " fetch")
+_ROLES = ("granian", "postgres", " agent", " worker", " upload", " fetch", "discard")
 
 
 class Bench:
@@ -39,13 +38,13 @@ class Bench:
         self.token = admin.call("POST", "tokens", {"user": "ada"})["token"]
         self.client = Client(stack.url, self.token)
 
-    def start(self, *arguments: object, token: str = "") -> subprocess.Popen[str]:
+    def start(self, module: object, *arguments: object, token: str = "") -> subprocess.Popen[str]:
         env = os.environ | {"GPUBROKER_URL": self.stack.url, "GPUBROKER_TOKEN": token or self.token}
-        command = [*GPUBROKER, *map(str, arguments)]
+        command = [sys.executable, "-m", *map(str, (module, *arguments))]
         return subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True)
 
     def run(self, *arguments: object) -> str:
-        return finished(self.start(*arguments))
+        return finished(self.start("gpubroker", *arguments))
 
     def speed(self, what: str, seconds: float) -> None:
         print(f"  {what:<34}{self.size / seconds / 1e6:6.0f} MB/s  {seconds:6.1f} s", flush=True)
@@ -88,6 +87,16 @@ class Bench:
             self.run("fetch", job_id, "--to", self.scratch / "fetched")
         subprocess.run(["cmp", "-i", "1:0", self.file, self.scratch / "fetched/out"], check=True)
         shutil.rmtree(self.scratch / "fetched")
+        as_zip = [
+            "curl",
+            "-sSfK-",
+            "-o",
+            os.devnull,
+            f"{self.stack.url}/api/v1/jobs/{job_id}/outputs",
+        ]
+        with self.timed("as a zip archive, by curl"):
+            login = f'oauth2-bearer = "{self.token}"'
+            subprocess.run([*as_zip, "--limit-rate", "200M"], input=login, text=True, check=True)
         return job_id
 
     def at_once(self, what: str, commands: list[list[object]], job_id: int) -> None:
@@ -165,7 +174,7 @@ def measure(store: str, size: int, at_once: int) -> None:
 
         token = admin.call("POST", "tokens", {"site": "uni"})["token"]
         options = ["--site=uni", f"--state-dir={scratch}/node", "--trust-jobs", "--no-containers"]
-        agent = bench.start("agent", *options, token=token)
+        agent = bench.start("gpubroker", "agent", *options, token=token)
         undo.callback(agent.wait)
         undo.callback(agent.terminate)
         bench.client.wait(bench.client.submit(["true"]).id)
@@ -177,16 +186,14 @@ def measure(store: str, size: int, at_once: int) -> None:
         if not at_once:
             return
 
-        targets = [scratch / f"fetched-{n}" for n in range(at_once)]
         with memory_watched():
-            bench.at_once("fetches", [["fetch", job_id, "--to", each] for each in targets], job_id)
-        list(map(shutil.rmtree, targets))
+            bench.at_once("fetches", [["benchmarks.discard", job_id]] * at_once, job_id)
         projects = [f"project-{n}" for n in range(at_once)]  # which share no pieces
         for name in projects:
             admin.call("POST", "projects", {"name": name, "members": ["ada"]})
         with memory_watched():
-            uploads = [["files", "upload", bench.file, "--project", name] for name in projects]
-            bench.at_once("uploads", uploads, job_id)
+            upload = ["gpubroker", "files", "upload", bench.file, "--project"]
+            bench.at_once("uploads", [[*upload, name] for name in projects], job_id)
 
 
 if __name__ == "__main__":

@@ -14,8 +14,7 @@ from storages.backends.s3 import S3Storage
 
 from gpubroker.decoding import Strict, convert
 from gpubroker.errors import in_field
-from gpubroker.protocol.files import BLOCK_BYTES
-from jobs.files.store import LINKS_LAST_S, Store
+from jobs.files.store import LINKS_LAST_S, SERVED_BYTES, Store
 
 _ASKED_AT_ONCE = 8
 
@@ -71,7 +70,7 @@ class BucketStore(Store):
             self.answering(),
             closing(self._client.get_object(**self._object(key))["Body"]) as body,
         ):
-            yield from body.iter_chunks(BLOCK_BYTES)
+            yield from body.iter_chunks(SERVED_BYTES)
 
     def direct_link(
         self, method: str, key: str, digest: str, size: int

@@ -18,11 +18,11 @@ from django.core.files import File
 from django.core.files.storage import FileSystemStorage, Storage
 
 from gpubroker.errors import InvalidInput, NoRoom, NotYet
-from gpubroker.protocol.files import BLOCK_BYTES
 
 logger = logging.getLogger(__name__)
 
 LINKS_LAST_S = 3600
+SERVED_BYTES = 256 << 10  # the web server queues several such blocks for each client
 BACKUP_LOCK = 0x6770_7563  # in PostgreSQL. While a backup holds it, no object is deleted.
 
 _MARKER = "gpubroker-store"
@@ -30,6 +30,7 @@ _LEFT_FREE, _MOST_LEFT_FREE_BYTES = 0.05, 5 << 30  # PostgreSQL may be on the sa
 _DRAFTS_KEPT_S = 86_400
 
 _writing = threading.Lock()  # so that transfers take one core of a web process, and calls the rest
+_syncing = threading.Lock()  # or PostgreSQL's commits would queue behind many pieces on the disk
 
 
 class Store:
@@ -51,7 +52,7 @@ class Store:
 
     def read(self, key: str) -> Iterator[bytes]:
         with self.answering(), self.storage.open(key) as file:
-            yield from iter(partial(file.read, BLOCK_BYTES), b"")
+            yield from iter(partial(file.read, SERVED_BYTES), b"")
 
     def write(self, key: str, digest: str, blocks: Iterable[bytes]) -> None:
         found = hashlib.sha256()
@@ -159,7 +160,8 @@ class DirectoryStore(Store):
 
     def _keep(self, key: str, draft: IO[bytes]) -> None:
         """A node deletes its copy on our word, so the bytes and the name must be on disk."""
-        os.fsync(draft)
+        with _syncing:
+            os.fsync(draft)
         self.storage.save(key, _Draft(draft))
         directory = os.open((self._root / key).parent, os.O_RDONLY)
         try:

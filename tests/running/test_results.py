@@ -117,7 +117,7 @@ class TestCommandLine:
         done = site.live.cli("fetch", jobs[0], without, jobs[1], "--file=a", cwd=tmp_path, status=2)
         assert "declared no outputs" in done.stderr
         assert read_tree(tmp_path) == {f"job-{jobs[0]}/a": b"1\n", f"job-{jobs[1]}/a": b"2\n"}
-        assert "exists" in site.live.cli("fetch", jobs[0], cwd=tmp_path, status=1).stderr
+        assert "exists" in site.live.cli("fetch", jobs[0], cwd=tmp_path, status=2).stderr
         listing = site.live.cli("files", "list", f"--job={jobs[0]}").stdout.splitlines()
         site.live.cli("files", "delete", listing[-1].split()[0])
         assert "deleted" in site.live.cli("fetch", jobs[0], "--to=x", cwd=tmp_path, status=2).stderr

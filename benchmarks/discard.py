@@ -1,0 +1,32 @@
+"""Fetches a job's outputs and throws them away, as a client on another machine seems to.
+
+python -m benchmarks.discard JOB
+"""
+
+import os
+import sys
+from pathlib import Path
+
+from gpubroker import Client
+from gpubroker.files.directory import Directory
+from gpubroker.files.receiving import Download
+from gpubroker.files.remote import Remote
+from gpubroker.protocol.files import Manifest
+
+
+class Nowhere(Directory):
+    def prepare_drafts(self, set_id: int) -> bool:
+        return False
+
+    def open_draft(self, set_id: int, number: int) -> int:
+        return os.open(os.devnull, os.O_WRONLY)
+
+    def publish(self, set_id: int, drafts: object) -> None:
+        pass
+
+
+if __name__ == "__main__":
+    remote = Remote(client := Client())
+    set_id = client.call("GET", f"jobs/{sys.argv[1]}/results")["id"]
+    manifest = remote.call(Manifest, "GET", f"{set_id}/manifest")
+    Download(remote, set_id, manifest, Nowhere(Path())).write_to()
