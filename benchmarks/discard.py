@@ -5,6 +5,7 @@ python -m benchmarks.discard JOB
 
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from gpubroker import Client
@@ -18,8 +19,8 @@ class Nowhere(Directory):
     def prepare_drafts(self, set_id: int) -> bool:
         return False
 
-    def open_draft(self, set_id: int, number: int) -> int:
-        return os.open(os.devnull, os.O_WRONLY)
+    def open_all(self, names: Sequence[str], flags: int) -> list[int | OSError]:
+        return [os.open(os.devnull, flags) for _ in names]
 
     def publish(self, set_id: int, drafts: object) -> None:
         pass

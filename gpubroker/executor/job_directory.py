@@ -10,7 +10,7 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -18,7 +18,7 @@ from typing import Any
 
 from gpubroker.errors import Refusal
 from gpubroker.executor.privileges import Account, become
-from gpubroker.files.directory import DRAFTS_PREFIX, Directory
+from gpubroker.files.directory import DRAFTS_PREFIX, OPENED_AT_ONCE, Directory, close_all
 
 _LONGEST_CALL_S = 300
 
@@ -71,22 +71,23 @@ class _ThroughHelper(JobDirectory):
         self._channel, self._lock = channel, threading.Lock()
 
     def matching(self, patterns: list[str], most: int) -> tuple[list[str], list[str]]:
-        names, remarks = self._call("matching", patterns, most)
+        (names, remarks), _ = self._call("matching", patterns, most)
         return names, remarks
 
-    def open(self, name: str) -> int:
-        return int(self._call("open", name))
+    def open_all(self, names: Sequence[str], flags: int) -> list[int | OSError]:
+        failures, descriptors = self._call("open_all", names, flags)
+        if len(descriptors) != failures.count(None):
+            close_all(descriptors)
+            raise Refusal("the executor has too many open files")
+        return [OSError(*each) if each else descriptors.pop(0) for each in failures]
 
     def prepare_drafts(self, set_id: int) -> bool:
-        return bool(self._call("prepare_drafts", set_id))
-
-    def open_draft(self, set_id: int, number: int) -> int:
-        return int(self._call("open_draft", set_id, number))
+        return bool(self._call("prepare_drafts", set_id)[0])
 
     def publish(self, set_id: int, drafts: Iterable[tuple[int, str, int, bool]]) -> None:
         self._call("publish", set_id, list(drafts))
 
-    def _call(self, *call: object) -> Any:
+    def _call(self, *call: object) -> tuple[Any, list[int]]:
         with self._lock:
             try:
                 _send(self._channel, call)
@@ -96,11 +97,7 @@ class _ThroughHelper(JobDirectory):
                 raise Refusal("the process that opens the job's files stopped answering") from None
         if failure:
             raise OSError(*failure)
-        if not f"{call[0]}".startswith("open"):
-            return result
-        if not descriptors:
-            raise Refusal("the executor has too many open files")
-        return descriptors[0]
+        return result, descriptors
 
 
 @contextmanager
@@ -132,7 +129,7 @@ def _send(channel: socket.socket, message: object, descriptors: Iterable[int] = 
 def _receive(channel: socket.socket) -> tuple[Any, list[int]]:
     data, descriptors = bytearray(), []
     while not data.endswith(b"\n"):
-        more, passed, *_ = socket.recv_fds(channel, 1 << 16, 1)
+        more, passed, *_ = socket.recv_fds(channel, 1 << 16, OPENED_AT_ONCE)
         if not more:
             raise EOFError
         data += more
@@ -140,6 +137,10 @@ def _receive(channel: socket.socket) -> tuple[Any, list[int]]:
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
     return json.loads(data), descriptors
+
+
+def _parts_of(error: OSError) -> list[object]:
+    return [error.errno, error.strerror, error.filename]
 
 
 def main() -> None:
@@ -154,12 +155,14 @@ def main() -> None:
         try:
             result = getattr(directory, method)(*arguments)
         except OSError as error:
-            _send(channel, [None, [error.errno, error.strerror, error.filename]])
+            _send(channel, [None, _parts_of(error)])
             continue
-        descriptors = [result] if method.startswith("open") else []
+        descriptors = []
+        if method == "open_all":
+            descriptors = [each for each in result if isinstance(each, int)]
+            result = [None if isinstance(each, int) else _parts_of(each) for each in result]
         _send(channel, [result, None], descriptors)
-        for descriptor in descriptors:
-            os.close(descriptor)
+        close_all(descriptors)
 
 
 if __name__ == "__main__":

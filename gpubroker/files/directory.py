@@ -3,10 +3,17 @@
 import os
 import shutil
 import stat
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable, Sequence
 from pathlib import Path
 
 DRAFTS_PREFIX = ".gpubroker-partial-"
+OPENED_AT_ONCE = 16  # one by one is slow where a helper process must do it
+
+_TO_READ = os.O_RDONLY | os.O_NONBLOCK  # a FIFO must not hang us
+_TO_DRAFT = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
+
+# For each file in turn, a descriptor that lasts until the next is taken, or why there is none.
+Opening = Generator[int | OSError, None, None]
 
 
 class Directory:
@@ -15,8 +22,20 @@ class Directory:
     def __init__(self, root: Path) -> None:
         self.root = root
 
-    def open(self, name: str) -> int:
-        return os.open(self.root / name, os.O_RDONLY | os.O_NONBLOCK)  # a FIFO must not hang us
+    def opening(self, names: Sequence[str]) -> Opening:
+        return self._opening(names, _TO_READ)
+
+    def opening_drafts(self, set_id: int, numbers: Sequence[int]) -> Opening:
+        return self._opening([f"{DRAFTS_PREFIX}{set_id}/{each}" for each in numbers], _TO_DRAFT)
+
+    def open_all(self, names: Sequence[str], flags: int) -> list[int | OSError]:
+        opened: list[int | OSError] = []
+        for name in names:
+            try:
+                opened.append(os.open(f"{self.root}/{name}", flags, 0o666))
+            except OSError as error:
+                opened.append(error)
+        return opened
 
     def prepare_drafts(self, set_id: int) -> bool:
         """Whether an earlier transfer of this set left some."""
@@ -24,13 +43,9 @@ class Directory:
         self._drafts(set_id).mkdir(parents=True, exist_ok=True)
         return were_there
 
-    def open_draft(self, set_id: int, number: int) -> int:
-        flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
-        return os.open(f"{self._drafts(set_id)}/{number}", flags, 0o666)
-
     def publish(self, set_id: int, drafts: Iterable[tuple[int, str, int, bool]]) -> None:
         """Each is a draft's number, and the file's name, size and whether it is executable."""
-        made = set()
+        made, directory = set(), self._drafts(set_id)
         for number, name, size, is_executable in drafts:
             target, is_directory = self.root / name, name.endswith("/")
             if (parent := target if is_directory else target.parent) not in made:
@@ -38,14 +53,28 @@ class Directory:
                 made.add(parent)
             if is_directory:
                 continue
-            draft = self._drafts(set_id) / f"{number}"
+            draft = directory / f"{number}"
             if not size:
                 draft.touch()
             os.truncate(draft, size)
             if is_executable:
                 draft.chmod(draft.stat().st_mode | stat.S_IXUSR)
             draft.replace(target)
-        shutil.rmtree(self._drafts(set_id))
+        shutil.rmtree(directory)
+
+    def _opening(self, names: Sequence[str], flags: int) -> Opening:
+        for start in range(0, len(names), OPENED_AT_ONCE):
+            opened = self.open_all(names[start : start + OPENED_AT_ONCE], flags)
+            try:
+                yield from opened
+            finally:
+                close_all(opened)
 
     def _drafts(self, set_id: int) -> Path:
         return self.root / f"{DRAFTS_PREFIX}{set_id}"
+
+
+def close_all(opened: Iterable[int | OSError]) -> None:
+    for each in opened:
+        if isinstance(each, int):
+            os.close(each)

@@ -6,7 +6,7 @@ import os
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
@@ -129,34 +129,35 @@ class Download:
 
     def _write(self, data: memoryview, remaining: list[Span]) -> None:
         """`remaining` is a stack of what has yet to be written."""
+        spans, parts = [], []
         while data and remaining:
-            file, offset, size = remaining.pop()
-            written = min(size, len(data))
+            file, offset, size = span = remaining.pop()
+            if size > len(data):
+                remaining.append(Span(file, offset + len(data), size - len(data)))
             if file in self._wanted:
-                with self._draft(file) as descriptor, self._writing:
-                    written = os.pwrite(descriptor, data[:size], offset)
-            if written < size:
-                remaining.append(Span(file, offset + written, size - written))
-            data = data[written:]
+                spans.append(span)
+                parts.append(data[:size])
+            data = data[size:]
+        with self._writing:
+            for (descriptor, (_, offset, _)), part in zip(self._drafts(spans), parts, strict=True):
+                while part:
+                    written = os.pwrite(descriptor, part, offset)
+                    part, offset = part[written:], offset + written
 
     def _digest_of(self, spans: list[Span]) -> str:
         found = hashlib.sha256()
-        for file, offset, size in spans:
-            with self._draft(file) as descriptor:
-                for start in range(offset, offset + size, BLOCK_BYTES):
-                    found.update(
-                        os.pread(descriptor, min(BLOCK_BYTES, offset + size - start), start)
-                    )
+        for descriptor, (_, offset, size) in self._drafts(spans):
+            for start in range(offset, offset + size, BLOCK_BYTES):
+                found.update(os.pread(descriptor, min(BLOCK_BYTES, offset + size - start), start))
         return found.hexdigest()
 
     def _note_done(self, digest: str) -> None:
         spans = (span for place in self._missing.pop(digest) for span in place)
         self._remote.advance(sum(span.size for span in spans if span.file in self._wanted))
 
-    @contextmanager
-    def _draft(self, number: int) -> Iterator[int]:
-        descriptor = self._directory.open_draft(self._id, number)
-        try:
-            yield descriptor
-        finally:
-            os.close(descriptor)
+    def _drafts(self, spans: list[Span]) -> Iterator[tuple[int, Span]]:
+        with closing(self._directory.opening_drafts(self._id, [s.file for s in spans])) as opening:
+            for descriptor, span in zip(opening, spans, strict=True):
+                if isinstance(descriptor, OSError):
+                    raise descriptor
+                yield descriptor, span

@@ -2,12 +2,12 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from typing import NamedTuple, Self
 
 from gpubroker.errors import Refusal
-from gpubroker.files.directory import Directory
+from gpubroker.files.directory import Directory, Opening
 from gpubroker.files.layout import LARGE_BYTES, Span
 from gpubroker.protocol.files import BLOCK_BYTES, File
 
@@ -42,8 +42,8 @@ class Source:
 
     def __enter__(self) -> Self:
         try:
-            for name in self._names:
-                self._add(name)
+            for name, descriptor in zip(self._names, self._opening(self._names), strict=True):
+                self._add(name, descriptor)
         except BaseException:
             self.__exit__()
             raise
@@ -53,21 +53,15 @@ class Source:
         while self._kept_open:
             os.close(self._kept_open.popitem()[1])
 
-    def blocks(self, files: Sequence[File], spans: Iterable[Span]) -> Iterator[bytes]:
+    def blocks(self, files: Sequence[File], spans: Sequence[Span]) -> Iterator[bytes]:
         """The bytes of one piece. A block is given only if its file is as it was when opened."""
         pending: list[bytes] = []
-        pending_bytes = 0
-        for index, offset, size in spans:
-            name, end = files[index].path, offset + size
-            with self.opened(name) as descriptor:
-                for start in range(offset, end, BLOCK_BYTES):
-                    wanted = min(BLOCK_BYTES, end - start)
-                    try:
-                        pending.append(os.pread(descriptor, wanted, start))
-                    except OSError as error:
-                        raise FileChanged(name, f"cannot be read: {error.strerror}") from None
-                    if len(pending[-1]) < wanted or self._differs(name, descriptor):
-                        raise FileChanged(name)
+        pending_bytes, names = 0, [files[span.file].path for span in spans]
+        with closing(self._opening(names)) as opening:
+            for name, (_, offset, size), descriptor in zip(names, spans, opening, strict=True):
+                for start in range(offset, offset + size, BLOCK_BYTES):
+                    wanted = min(BLOCK_BYTES, offset + size - start)
+                    pending.append(self._read(name, descriptor, wanted, start))
                     if (pending_bytes := pending_bytes + wanted) >= BLOCK_BYTES:
                         yield b"".join(pending)
                         pending, pending_bytes = [], 0
@@ -75,46 +69,39 @@ class Source:
             yield b"".join(pending)
 
     def has_changed(self, name: str) -> bool:
-        try:
-            with self.opened(name) as descriptor:
-                return self._differs(name, descriptor)
-        except FileChanged:
-            return True
+        with closing(self._opening([name])) as opening:
+            return isinstance(opened := next(opening), OSError) or self._differs(name, opened)
 
-    @contextmanager
-    def opened(self, name: str) -> Iterator[int]:
-        if name in self._kept_open:
-            yield self._kept_open[name]
-            return
+    def _opening(self, names: Sequence[str]) -> Opening:
+        kept = dict(self._kept_open)
+        with closing(self._directory.opening([n for n in names if n not in kept])) as others:
+            for name in names:
+                yield kept[name] if name in kept else next(others)
+
+    def _read(self, name: str, descriptor: int | OSError, size: int, offset: int) -> bytes:
         try:
-            descriptor = self._directory.open(name)
+            if isinstance(descriptor, OSError):
+                raise descriptor
+            data = os.pread(descriptor, size, offset)
         except OSError as error:
             raise FileChanged(name, f"cannot be read: {error.strerror}") from None
-        try:
-            yield descriptor
-        finally:
-            os.close(descriptor)
+        if len(data) < size or self._differs(name, descriptor):
+            raise FileChanged(name)
+        return data
 
     def _differs(self, name: str, descriptor: int) -> bool:
         return Version.of(os.fstat(descriptor)) != self.versions[name]
 
-    def _add(self, name: str) -> None:
+    def _add(self, name: str, descriptor: int | OSError) -> None:
         if name.encode(errors="replace").decode() != name:
             self.unreadable[ascii(name)] = "its name is not UTF-8"
-            return
-        try:
-            descriptor = self._directory.open(name)
-        except OSError as error:
-            self.unreadable[name] = f"{error.strerror}"
-            return
-        facts = os.fstat(descriptor)
-        if stat.S_ISREG(facts.st_mode):
+        elif isinstance(descriptor, OSError):
+            self.unreadable[name] = f"{descriptor.strerror}"
+        elif not stat.S_ISREG((facts := os.fstat(descriptor)).st_mode):
+            self.unreadable[name] = "it is not a plain file"
+        else:
             self.files.append(File(name, facts.st_size, bool(facts.st_mode & stat.S_IXUSR)))
             self.versions[name] = Version.of(facts)
-        else:
-            self.unreadable[name] = "it is not a plain file"
-        is_worth_keeping = facts.st_size >= LARGE_BYTES or len(self._names) <= _MOST_KEPT_OPEN
-        if is_worth_keeping and len(self._kept_open) < _MOST_KEPT_OPEN:
-            self._kept_open[name] = descriptor
-        else:
-            os.close(descriptor)
+            is_worth_keeping = facts.st_size >= LARGE_BYTES or len(self._names) <= _MOST_KEPT_OPEN
+            if is_worth_keeping and len(self._kept_open) < _MOST_KEPT_OPEN:
+                self._kept_open[name] = os.dup(descriptor)
