@@ -22,7 +22,7 @@ class Nowhere(Directory):
     def open_all(self, names: Sequence[str], flags: int) -> list[int | OSError]:
         return [os.open(os.devnull, flags) for _ in names]
 
-    def publish(self, set_id: int, drafts: object) -> None:
+    def publish(self, set_id: int, files: object) -> None:
         pass
 
 

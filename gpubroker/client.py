@@ -121,7 +121,6 @@ class Client(Transport):
         *,
         only: Sequence[str] = (),
         checkpoint: bool = False,
-        attempt: int | None = None,
         overwrite: bool = False,
         progress: Progress | None = None,
     ) -> list[Path]:
@@ -131,16 +130,30 @@ class Client(Transport):
         a warning in the log says so.
         """
         job = self._once_stopped(job_id)
-        asked = {"kind": "checkpoint" if checkpoint else "outputs", "attempt": attempt}
+        asked = {"kind": "checkpoint" if checkpoint else "outputs"}
         found = self.call("GET", path("jobs", job_id, "results"), query=asked)
-        if job.holding and not attempt:
+        if job.holding:
             logger.warning("Job %s: %s.", job_id, job.holding)
-        remote = Remote(self, progress=progress)
-        return receiving.fetch(remote, found["id"], Path(directory), only, overwrite=overwrite)
+        return self.fetch_files(
+            found["id"], directory, only=only, overwrite=overwrite, progress=progress
+        )
 
     def files(self, **filters: Any) -> Iterator[FileSet]:
         """Newest first. Filter by `kind`, `project`, `owner`, `job` or `upload`."""
         return (convert(each, FileSet) for each in self.pages("files", **filters))
+
+    def fetch_files(
+        self,
+        set_id: int,
+        directory: str | Path,
+        *,
+        only: Sequence[str] = (),
+        overwrite: bool = False,
+        progress: Progress | None = None,
+    ) -> list[Path]:
+        """Write one of `files` into a directory, as `fetch` does."""
+        remote = Remote(self, progress=progress)
+        return receiving.fetch(remote, set_id, Path(directory), only, overwrite=overwrite)
 
     def delete_files(self, set_id: int) -> int:
         """Delete one of `files`. Returns how many bytes of the quota that freed."""

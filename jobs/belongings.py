@@ -5,7 +5,7 @@ from functools import cached_property
 from core import sql
 from core.callers import Caller
 from gpubroker.errors import Conflict, InvalidInput, in_field
-from jobs.models import FileSet, Job, Secret
+from jobs.models import FileSet, Job, Project, Secret
 from jobs.requirements.request import JobRequest
 
 
@@ -15,14 +15,15 @@ class Belongings:
     def __init__(self, caller: Caller) -> None:
         self._caller = caller
         self._uploads: set[str | None] = {None}
-        self._jobs: set[int | None] = {None}
+        self._jobs: set[tuple[int, int]] = set()
 
     def check(self, job: JobRequest, project: str, project_id: int) -> None:
         self._check_upload(job.upload)
         for position, each in enumerate(job.inputs):
             with in_field(f"inputs[{position}]"):
                 self._check_upload(each.upload)
-                self._check_has_outputs(each.job)
+                if each.job:
+                    self._check_outputs(each.job, project_id)
         for name in job.secrets:
             if name not in self._secrets:
                 raise InvalidInput(
@@ -41,14 +42,22 @@ class Belongings:
             raise InvalidInput("you have sent no such upload; POST it to /uploads first", "upload")
         self._uploads.add(upload)
 
-    def _check_has_outputs(self, job_id: int | None) -> None:
-        if job_id in self._jobs:
+    def _check_outputs(self, job_id: int, for_project_id: int) -> None:
+        if (job_id, for_project_id) in self._jobs:
             return
-        if not (other := Job.objects.owned_by(self._caller).filter(pk=job_id or 0).first()):
+        if not (other := Job.objects.owned_by(self._caller).filter(pk=job_id).first()):
             raise InvalidInput(f"there is no job {job_id} in your projects", "job")
         if not other.as_submitted.outputs:
             raise InvalidInput(f"{other} declared no outputs", "job")
-        self._jobs.add(job_id)
+        if theirs := set(other.project.trusted_sites.all()):
+            own = set(Project.objects.get(pk=for_project_id).trusted_sites.all())
+            if not (own and own <= theirs):
+                raise InvalidInput(
+                    f"{other} is of {other.project}, which does not trust every site where this "
+                    "job could run",
+                    "job",
+                )
+        self._jobs.add((job_id, for_project_id))
 
     @cached_property
     def _secrets(self) -> set[str]:

@@ -4,7 +4,7 @@ from django.db.models import Model
 from rest_framework.serializers import ModelSerializer
 
 from core import journal
-from gpubroker.errors import unknown
+from gpubroker.errors import InvalidInput, unknown
 
 M = TypeVar("M", bound=Model)
 
@@ -16,6 +16,10 @@ class StrictSerializer(ModelSerializer[M]):
         for name in data if isinstance(data, dict) else ():
             if name not in self.fields:
                 raise unknown("field", name, self.fields, name[:80])
+            # The framework would look these up as they are, and PostgreSQL takes no NUL.
+            for each in data[name] if isinstance(data[name], list) else ():
+                if "\0" in f"{each}":
+                    raise InvalidInput("a name cannot hold a NUL character", name)
         return super().to_internal_value(data)
 
 

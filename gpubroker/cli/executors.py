@@ -33,6 +33,7 @@ commands = typer.Typer()
 _FIRST_UID = 2_100_000_000
 _REQUEST_TIMEOUT_S = 30
 _CACHE_SIZE, _KEEP_RESULTS = "20GB", "7d"
+_PILOT_KEEPS_RESULTS = "1h"  # it holds its batch job's GPUs meanwhile
 
 Site = Annotated[str, typer.Option(envvar="GPUBROKER_SITE", help="The site's name.")]
 TrustJobs = Annotated[
@@ -61,7 +62,9 @@ CacheSize = Annotated[
 KeepResults = Annotated[
     str,
     typer.Option(
-        envvar="GPUBROKER_KEEP_RESULTS", help="How long results that cannot be sent stay here."
+        envvar="GPUBROKER_KEEP_RESULTS",
+        help="How long results that cannot be sent stay here.",
+        show_default="7d, or 1h for a pilot",
     ),
 ]
 
@@ -85,7 +88,7 @@ def agent(
     first_uid: FirstUid = _FIRST_UID,
     allow_http: AllowHttp = False,
     cache_size: CacheSize = _CACHE_SIZE,
-    keep_results: KeepResults = _KEEP_RESULTS,
+    keep_results: KeepResults = "",
     cpus: Annotated[float | None, typer.Option(min=0, help="Offer this many CPUs.")] = None,
     memory_mib: Annotated[int | None, typer.Option(min=0, help="Offer this much memory.")] = None,
     containers: Annotated[bool, typer.Option(help="Look for Apptainer, Podman and Docker.")] = True,
@@ -123,6 +126,7 @@ def agent(
     hardware = Hardware(
         node, working_runtimes() if containers else (), tool_timeout_s, cpus, memory_mib
     )
+    keep_results = keep_results or (_PILOT_KEEPS_RESULTS if pilot else _KEEP_RESULTS)
     loop = _loop(session, state, NodeDriver(hardware), accounts, cache_size, keep_results)
     running = Agent(session, hardware, loop)
     received = _catch_signals(running.loop.changed)
@@ -131,7 +135,7 @@ def agent(
     def has_idled() -> bool:
         return (
             idle_exit_s is not None
-            and not running.loop.runners
+            and not (running.loop.runners or running.loop.holding)
             and time.monotonic() - running.idle_since > idle_exit_s
         )
 

@@ -27,10 +27,14 @@ if TYPE_CHECKING:
     from gpubroker.client import Client
 
 commands = typer.Typer()
-files = typer.Typer(help="Send, list or delete stored files.", no_args_is_help=True)
+files = typer.Typer(help="Send, list, fetch or delete stored files.", no_args_is_help=True)
 commands.add_typer(files, name="files", rich_help_panel=PANEL)
 
 Project = Annotated[str | None, typer.Option(help="Needed if you are in several.")]
+Only = Annotated[
+    list[str] | None, typer.Option("--file", "--only", help="Just this file, directory or pattern.")
+]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files that exist.")]
 
 
 @commands.command(rich_help_panel=PANEL)
@@ -40,17 +44,11 @@ def fetch(
         Path | None,
         typer.Option(help="The default is job-ID, here. Several jobs each get a job-ID inside it."),
     ] = None,
-    only: Annotated[
-        list[str] | None,
-        typer.Option("--file", "--only", help="Just this file, directory or pattern."),
-    ] = None,
+    only: Only = None,
     checkpoint: Annotated[
         bool, typer.Option("--checkpoint", help="The latest checkpoint, even of a running job.")
     ] = False,
-    attempt: Annotated[int | None, typer.Option(help="What this earlier attempt returned.")] = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace files that exist.")
-    ] = False,
+    overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
     """Download the outputs that jobs declared. After a cut, the same command carries on."""
@@ -64,7 +62,6 @@ def fetch(
                     directory,
                     only=only or (),
                     checkpoint=checkpoint,
-                    attempt=attempt,
                     overwrite=overwrite,
                     progress=progress,
                 )
@@ -77,7 +74,10 @@ def fetch(
         if names and not as_json:
             say("\n".join(names))
         if not names:
-            complain(f"job {job_id} wrote none of the outputs that it declared")
+            complain(
+                f"job {job_id} wrote none of the outputs that it declared; "
+                f"`gpubroker files list --job {job_id}` shows what any earlier attempt did"
+            )
         if notices or not names:
             exit_code = exit_code or ExitCode.FAILED
     if as_json:
@@ -105,7 +105,9 @@ def upload_files(
 @files.command("list")
 def list_files(
     project: str | None = None,
-    kind: Annotated[str | None, typer.Option(help="upload, outputs or checkpoint.")] = None,
+    kind: Annotated[
+        str | None, typer.Option(help="upload, outputs, checkpoint or cut_off.")
+    ] = None,
     job: int | None = None,
     owner: str | None = None,
     limit: Annotated[int, typer.Option(min=1)] = 50,
@@ -137,6 +139,23 @@ def list_files(
     for each in client.pages("projects"):
         if any(file_set.project == each["name"] for file_set in found):
             remark(f"{each['name']} uses {storage_of(each)}.")
+
+
+@files.command("fetch")
+def fetch_files(
+    set_id: Annotated[int, typer.Argument(metavar="ID", help="From `files list`.", min=0)],
+    to: Annotated[Path | None, typer.Option(help="The default is files-ID, here.")] = None,
+    only: Only = None,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Download stored files, such as an earlier attempt's outputs, or the checkpoint before."""
+    with progress_bar() as progress:
+        paths = connect().fetch_files(
+            set_id, to or f"files-{set_id}", only=only or (), overwrite=overwrite, progress=progress
+        )
+    names = [f"{each}" for each in paths]
+    print_json(names) if as_json else say("\n".join(names))
 
 
 @files.command("delete")

@@ -82,6 +82,7 @@ def show(job_id: JobId, as_json: AsJson = False) -> None:
         "Where": job.assignment,
         "GPUs": job.assignment and ", ".join(job.assignment.gpus),
         "Batch job": job.assignment and job.assignment.batch_id,
+        "Note": job.attempts and job.attempts[-1].note,
         "Results": job.holding,
     }
     print_table(["Job", f"{job.id}"], ([name, value] for name, value in facts.items() if value))

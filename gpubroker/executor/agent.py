@@ -41,6 +41,8 @@ class Agent:
                 self._send(replace(self._hardware.report, unavailable="its agent has stopped"))
         self.loop.stop_everything(is_impatient)
         if for_good:
+            for runner in list(self.loop.holding):
+                runner.give_up_results()
             try:
                 self._session.broker.call("DELETE", self._session.path("nodes", self._session.node))
             except BrokerError as error:

@@ -6,10 +6,11 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import msgspec
+from msgspec.structs import replace
 
 from gpubroker.errors import BrokerError, CannotStart, InvalidInput, Refusal
 from gpubroker.executor.accounts import Accounts
@@ -42,6 +43,7 @@ class Workplace:
     accounts: Accounts
     cache: CacheDirectory
     keep_results_s: float
+    holding: set["AllocationRunner"] = field(default_factory=set)  # ended, but owing results
 
 
 class _AskedToStop(Exception):
@@ -60,7 +62,7 @@ class AllocationRunner:
         self._calls = AttemptCalls(workplace.session, folder.attempt)
         read_log = partial(self._driver.read_log, folder)
         self._log = LogForwarder(read_log, self._calls, self._secrets)
-        self._is_stopping, self._progress = False, ("", 0)
+        self._is_stopping, self._progress, self._remarks = False, ("", 0), list[str]()
 
     def stop(self, why: str) -> None:
         self._driver.stop(self.folder)
@@ -95,10 +97,22 @@ class AllocationRunner:
         """The broker has heard the final status."""
         if self._hold:
             self.folder.remove_all_but_results()
-            keep = partial(self._hold.keep_sending, self.folder, self._calls, self._results)
-            threading.Thread(target=keep, daemon=True).start()
+            self._workplace.holding.add(self)
+            threading.Thread(target=self._keep_sending, args=[self._hold], daemon=True).start()
         else:
             self.folder.remove()
+
+    def give_up_results(self) -> None:
+        """The executor is leaving for good. The files stay, for whoever can reach them."""
+        if self._hold:
+            with suppress(BrokerError):
+                self._hold.give_up(self.folder, self._calls)
+
+    def _keep_sending(self, hold: Hold) -> None:
+        try:
+            hold.keep_sending(self.folder, self._calls, self._results, self._log.masked)
+        finally:
+            self._workplace.holding.discard(self)
 
     def _start(self) -> None:
         folder, job = self.folder, self.folder.job
@@ -115,7 +129,9 @@ class AllocationRunner:
         if job.upload or job.inputs or job.checkpoint:
             cache = PieceCache(self._workplace.cache, job.project_id)
             with self._directory() as own:
-                Inputs(self._calls, own, self._go_on, cache, bool(job.workdir)).put_in_place()
+                inputs = Inputs(self._calls, own, self._go_on, cache, bool(job.workdir))
+                inputs.put_in_place()
+            self._remarks = inputs.remarks
         self._driver.launch(folder, account, secrets)
 
     def _see_to_the_end(self) -> None:
@@ -128,23 +144,22 @@ class AllocationRunner:
         unfinished = partial(self._driver.unfinished_writes, self.folder)
         saver = PeriodicSaver(self.folder.job, self._calls, self._directory, unfinished)
         with saver:
-            status = self._watch()
+            status = self._watch(saver)
         self.has_stopped, self.moved_at = True, time.monotonic()
         with suppress(Refusal):  # the attempt is over there, or its log was refused
             insist(self._log.finish)
         remarks = self._send_results(status) if self._driver.has_started(self.folder) else []
-        if saver.trouble:
-            remarks.insert(0, f"its checkpoint was not saved while it ran: {saver.trouble}")
-        if remarks:
+        if remarks := [*self._remarks, *filter(None, [saver.trouble]), *remarks]:
             with suppress(Refusal):
                 self._log.queue_remarks(remarks)
                 insist(self._log.send_queued)
         self._tell(status)
 
-    def _watch(self) -> Status:
+    def _watch(self, saver: PeriodicSaver) -> Status:
         log_sent_at = 0.0
         while not (status := self._driver.status(self.folder)).is_final:
-            self._tell(status)
+            trouble = saver.trouble and self._masked(saver.trouble)
+            self._tell(replace(status, message=trouble or None))
             if time.monotonic() - log_sent_at > _LOG_SENT_EVERY_S:
                 log_sent_at = time.monotonic()
                 with suppress(BrokerError):
@@ -156,9 +171,10 @@ class AllocationRunner:
         """Returns remarks for the log. While the broker itself is away, it keeps trying."""
         job, kinds = self.folder.job, list[ResultKind](["checkpoint", "outputs"])
         kinds = kinds[::-1] if status.state == "succeeded" else kinds  # in case only one fits
-        owed: Owed = {kind: None for kind in kinds if getattr(job, kind)}
+        owed = Owed({kind: None for kind in kinds if getattr(job, kind)})
         self._results = results = self._results_owing(owed)
-        while owed and (reason := results.send()):
+        while owed.files and (reason := results.send()):
+            reason = self._masked(reason)
             hold = Hold(status, time.time() + self._workplace.keep_results_s, owed, reason)
             try:
                 hold.tell(self.folder, self._calls)
@@ -175,12 +191,19 @@ class AllocationRunner:
             break
         if results.was_cut_off and job.workdir:
             with suppress(Refusal, CannotStart, OSError), self._directory() as own:
-                Inputs(self._calls, own, self._note_progress).put_in_place()
+                inputs = Inputs(self._calls, own, self._note_progress)
+                if inputs.put_in_place():
+                    results.remarks.append("the last whole checkpoint is back in the workdir")
         return results.remarks
 
     def _results_owing(self, owed: Owed) -> Results:
         job, unfinished = self.folder.job, self._driver.unfinished_writes(self.folder)
         return Results(job, owed, self._calls, self._directory, unfinished, self._note_progress)
+
+    def _masked(self, message: str) -> str:
+        with suppress(BrokerError):
+            return self._log.masked(message)
+        return "sending its files failed"  # whose names may hold secrets, which we cannot get
 
     def _secrets(self) -> dict[str, str]:
         """They are never written down. The broker gives the same ones each time."""

@@ -1,36 +1,29 @@
-"""Tells a whole checkpoint from one that is half written, and saves it while the job runs."""
+"""Saves a job's checkpoint while it runs."""
 
-import logging
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from math import inf
-from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from gpubroker.executor.attempt_calls import AttemptCalls
 from gpubroker.executor.job_directory import JobDirectory
+from gpubroker.executor.wholeness import UnfinishedWrites, cut_short, is_log
 from gpubroker.files import sending
 from gpubroker.files.source import FileChanged, Source, Version
-from gpubroker.protocol.files import MOST_FILES
+from gpubroker.protocol.files import MOST_FILES, File
 from gpubroker.protocol.sync import JobToRun
-
-logger = logging.getLogger(__name__)
 
 _QUIET_S = 2  # a checkpoint that has not changed for this long is taken to be finished
 _PATIENCE_S = 20
+_TRIES_WHILE_WRITTEN = 3
 
 
-class UnfinishedWrites(NamedTuple):
-    """What a job is in the middle of writing, or was when it was killed."""
-
-    since: float = inf  # whatever changed from this time on
-    inodes: list[int] = []
-
-    def include_any_of(self, source: Source) -> bool:
-        return any(
-            each.modified_ns >= self.since * 1e9 or each.inode in self.inodes
-            for each in source.versions.values()
-        )
+def with_times(source: Source) -> list[File]:
+    """Programs often find their latest save by its time."""
+    times = (min(max(source.versions[file.path].modified_ns, 0), 2**62) for file in source.files)
+    return [replace(f, modified_ns=time) for f, time in zip(source.files, times, strict=True)]
 
 
 class _JobEnded(Exception):
@@ -38,7 +31,7 @@ class _JobEnded(Exception):
 
 
 class PeriodicSaver:
-    """A context manager, which saves on a thread of its own. `trouble` is that of its last try."""
+    """A context manager, which saves on its own thread. `trouble` says why it keeps failing."""
 
     def __init__(
         self,
@@ -65,35 +58,36 @@ class PeriodicSaver:
 
     def _save_until_the_end(self) -> None:
         every_s = self._job.checkpoint_every_s or inf
-        pause_s = every_s
+        pause_s, failures = every_s, 0
         while not self._has_ended.wait(pause_s):
             try:
                 with self._open_directory() as directory:
                     self._save(directory)
-                self.trouble, pause_s = "", every_s
+                self.trouble, pause_s, failures = "", every_s, 0
             except _JobEnded:
                 return
             except Exception as error:  # the job goes on, and so must the saving
-                if self.trouble != f"{error}" and not isinstance(error, FileChanged):
-                    logger.warning("job %s: its checkpoint was not saved: %s", self._job.id, error)
-                self.trouble = f"{error}"
-                pause_s = min(every_s, 5 if isinstance(error, FileChanged) else 60)
+                is_passing, failures = isinstance(error, FileChanged), failures + 1
+                if failures >= _TRIES_WHILE_WRITTEN or not is_passing:
+                    self.trouble = f"its checkpoint could not be saved while it ran: {error}"
+                pause_s = min(every_s, 5 if is_passing else 60)
 
     def _save(self, directory: JobDirectory) -> None:
         names, _ = directory.matching(self._job.checkpoint, MOST_FILES + 1)
-        with Source(directory, names) as source:
-            if source.versions == self._saved or not names:
+        with Source(directory, names, is_log) as source:
+            if source.versions == self._saved or not source.files:
                 return
             self._has_ended.wait(_QUIET_S)
             remote = self._calls.files(self._go_on, _PATIENCE_S)
-            for name, why in source.unreadable.items():
-                raise FileChanged(name, f"cannot be read: {why}")
+            for name in source.unreadable.keys() - source.barred:
+                raise FileChanged(name, f"cannot be read: {source.unreadable[name]}")
             now_there, _ = directory.matching(self._job.checkpoint, MOST_FILES + 1)
-            for name in (*set(now_there).difference(names), *filter(source.has_changed, names)):
+            changed = filter(source.has_changed, source.versions)
+            for name in (*set(now_there).difference(names), *changed):
                 raise FileChanged(name, "keeps changing")
-            if self._unfinished().include_any_of(source):
-                raise FileChanged("the checkpoint", "is being written")
-            manifest = sending.describe(remote, source, source.files, kind="checkpoint")
+            for name in cut_short(source, self._unfinished()):
+                raise FileChanged(name, "is being written")
+            manifest = sending.describe(remote, source, with_times(source), kind="checkpoint")
             sending.send(remote, source, manifest, kind="checkpoint")
             self._saved = source.versions
 

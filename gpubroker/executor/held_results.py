@@ -2,8 +2,9 @@
 
 import logging
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Self
 
@@ -47,18 +48,29 @@ class Hold:
         held = HeldResults(f"{folder.working_dir}", as_line(self.reason) or "", until)
         calls.send("PUT", "held-results", msgspec.json.encode(held))
 
-    def keep_sending(self, folder: Folder, calls: AttemptCalls, results: Results) -> None:
+    def keep_sending(
+        self,
+        folder: Folder,
+        calls: AttemptCalls,
+        results: Results,
+        masked: Callable[[str], str],
+    ) -> None:
         """Until all are sent or the time is up. Then the attempt's folder goes."""
         pause_s, told = float(_FIRST_PAUSE_S), ""
         while True:
             time.sleep(max(min(pause_s, self.until - time.time()), _FIRST_PAUSE_S))
             began = time.monotonic()
-            self.reason = results.send()
+            reason = results.send()
+            with suppress(BrokerError):  # after a restart the secrets are not known
+                self.reason = reason and masked(reason)
             self.save(folder)
             with suppress(BrokerError):
-                if not self.reason:
+                if not reason:
                     _release(calls)
                     logger.info("job %s: its held results have been sent", folder.job.id)
+                    break
+                if results.is_hopeless:
+                    self.give_up(folder, calls)
                     break
                 if self.reason != told:
                     self.tell(folder, calls)
@@ -68,6 +80,10 @@ class Hold:
                 break
             pause_s = max(min(1.5 * pause_s, _LONGEST_PAUSE_S), 3 * (time.monotonic() - began))
         folder.remove()
+
+    def give_up(self, folder: Folder, calls: AttemptCalls) -> None:
+        """Say that nothing more will be sent, so that nobody waits for it."""
+        replace(self, until=time.time()).tell(folder, calls)
 
 
 def _release(calls: AttemptCalls) -> None:

@@ -1,8 +1,8 @@
 """Puts a job's inputs and its checkpoint in its directory."""
 
 import time
-from dataclasses import dataclass
-from itertools import count
+from dataclasses import dataclass, field
+from posixpath import normpath
 
 from gpubroker.errors import BrokerError, CannotStart
 from gpubroker.executor.attempt_calls import AttemptCalls, insist
@@ -25,19 +25,24 @@ class Inputs:
     progress: Progress
     cache: PieceCache | None = None
     keeps_own_checkpoint: bool = False
+    remarks: list[str] = field(default_factory=list)
+    _placed: set[str] = field(default_factory=set)
 
-    def put_in_place(self) -> None:
-        """It waits for the broker however long that takes, and for the store about ten minutes."""
-        done = 0
-        for tries in count(1):
+    def put_in_place(self) -> int:
+        """Returns how many sets there were.
+
+        It waits for the broker however long that takes, and for the store about ten minutes.
+        """
+        done = tries = 0
+        while True:
             starting = insist(lambda: self.calls.get("inputs", list[StartingFiles]))
             try:
                 for each in starting[done:]:
                     self._fetch(each)
                     done += 1
-                return
+                return done
             except BrokerError as error:
-                if tries == _MOST_TRIES:
+                if (tries := tries + 1) == _MOST_TRIES:
                     raise CannotStart(f"its inputs could not be fetched: {error}") from None
                 self.progress("Waiting", 0, 0)
                 time.sleep(1)
@@ -53,3 +58,8 @@ class Inputs:
         cache = self.cache if files.kind != "checkpoint" else None
         cache = cache if cache and cache.can_hold(manifest.size) else None
         Download(remote, files.id, manifest, self.directory, cache=cache).write_to(files.path)
+        names = {normpath(f"{files.path}/{f.path}") for f in manifest.files if f.path[-1] != "/"}
+        if files.kind != "checkpoint" and (twice := self._placed & names):
+            more = f" and {len(twice) - 1:,} more" * (len(twice) > 1)
+            self.remarks.append(f"inputs: two hold {min(twice)!r}{more}; the later one was used")
+        self._placed |= names

@@ -16,9 +16,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import astuple
+
 from gpubroker.errors import Refusal
 from gpubroker.executor.privileges import Account, become
 from gpubroker.files.directory import DRAFTS_PREFIX, OPENED_AT_ONCE, Directory, close_all
+from gpubroker.protocol.files import File
 
 _LONGEST_CALL_S = 300
 
@@ -53,9 +56,10 @@ class JobDirectory(Directory):
         while waiting:
             path = self.root / (name := waiting.pop())
             try:
-                if path.is_file():
+                is_link = name != top and path.is_symlink()
+                if path.is_file() or (is_link and path.is_dir() and self.downward_link(name)):
                     yield name
-                elif path.is_dir() and (name == top or not path.is_symlink()):
+                elif path.is_dir() and not is_link:
                     inside = sorted(os.listdir(path), reverse=True)  # noqa: PTH208
                     prefix = "" if name == "." else f"{name}/"
                     waiting += [prefix + n for n in inside if not n.startswith(DRAFTS_PREFIX)]
@@ -84,8 +88,11 @@ class _ThroughHelper(JobDirectory):
     def prepare_drafts(self, set_id: int) -> bool:
         return bool(self._call("prepare_drafts", set_id)[0])
 
-    def publish(self, set_id: int, drafts: Iterable[tuple[int, str, int, bool]]) -> None:
-        self._call("publish", set_id, list(drafts))
+    def downward_link(self, name: str) -> str:
+        return f"{self._call('downward_link', name)[0]}"
+
+    def publish(self, set_id: int, files: Iterable[tuple[int, File]]) -> None:
+        self._call("publish", set_id, [(number, astuple(file)) for number, file in files])
 
     def _call(self, *call: object) -> tuple[Any, list[int]]:
         with self._lock:
@@ -152,6 +159,8 @@ def main() -> None:
             (method, *arguments), _ = _receive(channel)
         except EOFError:
             return
+        if method == "publish":
+            arguments[1] = [(number, File(*fields)) for number, fields in arguments[1]]
         try:
             result = getattr(directory, method)(*arguments)
         except OSError as error:

@@ -46,7 +46,11 @@ class LogForwarder:
     def queue_remarks(self, remarks: Iterable[str]) -> None:
         """They follow the job's own output, so this comes after `finish`."""
         text = "".join(f"[gpubroker: {line}]\n" for line in list(remarks)[:_MOST_REMARKS])
-        self._queue(self._masker.mask(text.encode(errors="replace")) + self._masker.flush())
+        self._queue(self.masked(text).encode())
+
+    def masked(self, text: str) -> str:
+        """For a message that may name the job's files. Once the job is over, this may raise."""
+        return self._masker.masked(text.encode(errors="replace")).decode(errors="replace")
 
     def send_queued(self) -> None:
         while self._unsent:

@@ -22,7 +22,7 @@ class Masker:
 
     def mask(self, data: bytes, *, follows_a_gap: bool = False) -> bytes:
         raw = self._held + data
-        masked = _starred(raw, self._secrets)
+        masked = self.masked(raw)
         known = self._held_masked
         if follows_a_gap:
             known = b"*" * _overlap(raw[::-1], (each[::-1] for each in self._secrets))
@@ -31,19 +31,18 @@ class Masker:
         self._held, self._held_masked = raw[cut:], masked[cut:]
         return masked[:cut]
 
+    def masked(self, whole: bytes) -> bytes:
+        """Each secret is looked for in the bytes as they came, since two may overlap."""
+        masked = bytearray(whole)
+        for secret in self._secrets:
+            for found in re.finditer(re.escape(secret), whole):
+                masked[found.start() : found.end()] = b"*" * len(secret)
+        return bytes(masked)
+
     def flush(self) -> bytes:
         """What was held back, when nothing follows it."""
         rest, self._held, self._held_masked = self._held_masked, b"", b""
         return b"*" * len(rest) if len(rest) >= _SHORTEST_PART else rest
-
-
-def _starred(data: bytes, secrets: Iterable[bytes]) -> bytes:
-    """Each is looked for in the data as it came, since two may overlap."""
-    masked = bytearray(data)
-    for secret in secrets:
-        for found in re.finditer(re.escape(secret), data):
-            masked[found.start() : found.end()] = b"*" * len(secret)
-    return bytes(masked)
 
 
 def _overlap(data: bytes, secrets: Iterable[bytes]) -> int:

@@ -5,25 +5,36 @@ from contextlib import AbstractContextManager
 from functools import partial
 from itertools import accumulate
 
+from msgspec import Struct
+
 from gpubroker.errors import BrokerError, Refusal
 from gpubroker.executor.attempt_calls import AttemptCalls
-from gpubroker.executor.checkpoints import UnfinishedWrites
+from gpubroker.executor.checkpoints import with_times
 from gpubroker.executor.job_directory import JobDirectory
+from gpubroker.executor.wholeness import UnfinishedWrites, cut_short
 from gpubroker.files import sending
 from gpubroker.files.remote import Progress
 from gpubroker.files.source import FileChanged, Source
-from gpubroker.protocol.files import MOST_FILES, File, Manifest, ResultKind, Room
+from gpubroker.protocol.files import MOST_FILES, File, Manifest, ResultKind, Room, SentKind
 from gpubroker.protocol.sync import JobToRun
-
-# By kind and name, when each file was last changed. A kind that has yet to be listed has None.
-Owed = dict[ResultKind, dict[str, int | None] | None]
 
 _PATIENCE_S = 15
 _MANIFEST_BYTES_A_FILE = 200  # beside its name
+_REPLACED = "has changed since the job ended"
+
+
+class Owed(Struct):
+    # By kind and name, when each file was last changed. A kind that has yet to be listed has None.
+    files: dict[ResultKind, dict[str, int | None] | None]
+    sent_outputs: Manifest | None = None  # to which the rest are added
+
+
+class _Replaced(FileChanged):
+    """Another job has written over it, so no later try can do better."""
 
 
 class Results:
-    """The files are listed once. A later try sends those same files, and only if unchanged."""
+    """The files are listed once. A later try sends those of them that are left."""
 
     def __init__(
         self,
@@ -34,84 +45,117 @@ class Results:
         unfinished: UnfinishedWrites,
         progress: Progress,
     ) -> None:
-        self.owed, self.remarks, self.was_cut_off = owed, list[str](), False
+        self.owed, self.remarks = owed, list[str]()
+        self.was_cut_off = self.is_hopeless = False
         self._job, self._open_directory, self._unfinished = job, open_directory, unfinished
         self._new_remote = partial(calls.files, progress, _PATIENCE_S)
         self._manifests: dict[int, Manifest] = {}  # so that a later try need not read it all again
 
     def send(self) -> str:
         """Returns why some are still owed. It never raises: the files must be kept."""
-        troubles = []
+        troubles: list[Exception] = []
         try:
             with self._open_directory() as directory:
-                for kind in list(self.owed):
+                for kind in list(self.owed.files):
                     try:
                         self._send(kind, directory)
-                        del self.owed[kind]
+                        del self.owed.files[kind]
                     except (Refusal, OSError) as error:
-                        troubles.append(f"{error}")
+                        troubles.append(error)
         except Exception as error:
-            troubles.append(f"sending them failed: {error!r}")
-        return "; ".join(dict.fromkeys(troubles))
+            troubles.append(Refusal(f"sending them failed: {error!r}"))
+        self.is_hopeless = {type(each) for each in troubles} == {_Replaced}
+        return "; ".join(dict.fromkeys(map(str, troubles)))
 
     def _send(self, kind: ResultKind, directory: JobDirectory) -> None:
-        if (listed := self.owed[kind]) is None:
+        if (listed := self.owed.files[kind]) is None:
             names, remarks = directory.matching(getattr(self._job, kind), MOST_FILES + 1)
             self.remarks += [f"{kind}: {remark}" for remark in remarks]
         else:
             names = list(listed)
-        with Source(directory, names[:MOST_FILES]) as source:
+        sent = self.owed.sent_outputs if kind == "outputs" else None
+        most = MOST_FILES - (len(sent.files) if sent else 0)
+        with Source(directory, names[:most]) as source:
             times = {name: each.modified_ns for name, each in source.versions.items()}
-            self.owed[kind] = listed = listed or {name: times.get(name) for name in names}
+            self.owed.files[kind] = listed = listed or {name: times.get(name) for name in names}
             left_out = {n: f"cannot be read: {why}" for n, why in source.unreadable.items()}
             for name, time in times.items():
-                if listed[name] not in (None, time):
-                    left_out[name] = "has changed since the job ended"
-            for name in names[MOST_FILES:]:
+                if self._job.workdir and listed[name] not in (None, time):
+                    left_out[name] = _REPLACED
+            for name in names[most:]:
                 left_out[name] = f"and the rest are past the limit of {MOST_FILES:,} files"
             if kind == "outputs":
-                self._send_outputs(source, left_out)
-            elif self._unfinished.include_any_of(source):
-                self.was_cut_off = True
-                self.remarks.append(
-                    "the job was stopped while it wrote its checkpoint, so that one is not kept; "
-                    "a longer grace gives it time to finish"
-                )
-                return
-            elif source.files and not left_out:
-                self._offer(kind, source, source.files)
+                self._send_outputs(source, left_out, listed)
+            else:
+                self._send_checkpoint(source, left_out)
         for name, why in left_out.items():
-            more = f", and so {len(left_out) - 1:,} more are left out" * (len(left_out) > 1)
-            raise FileChanged(name, why + more)
+            more = f", and {len(left_out) - 1:,} more are left out" * (len(left_out) > 1)
+            error = _Replaced if set(left_out.values()) == {_REPLACED} else FileChanged
+            raise error(name, why + more)
 
-    def _send_outputs(self, source: Source, left_out: dict[str, str]) -> None:
+    def _send_checkpoint(self, source: Source, left_out: dict[str, str]) -> None:
+        """All of it or none, since a program may not notice that a part is missing."""
+        for name in source.barred:
+            self.remarks.append(f"checkpoint: {name} {left_out.pop(name)}")
+        if left_out or not source.files:
+            return
+        in_doubt = cut_short(source, self._unfinished)
+        set_id = self._offer("cut_off" if in_doubt else "checkpoint", source, with_times(source))
+        if in_doubt:
+            self.was_cut_off = True
+            self.remarks.append(
+                f"the job ended while it wrote {in_doubt[0]!r}, so this checkpoint will not be "
+                f"used; `gpubroker files fetch {set_id}` gives it, and a longer grace may help"
+            )
+
+    def _send_outputs(
+        self, source: Source, left_out: dict[str, str], listed: dict[str, int | None]
+    ) -> None:
         """One bad file never costs the others, nor does one that is too large."""
         refusal, room = None, None
         while True:
             files = [file for file in source.files if file.path not in left_out]
             files = files if room is None else _smallest_within(files, room)
             try:
+                in_doubt = cut_short(source, self._unfinished)
                 if files or not (refusal or left_out):
                     self._offer("outputs", source, files)
                 break
             except FileChanged as error:
                 left_out[error.name] = error.why
                 left_out |= {f.path: error.why for f in files if source.has_changed(f.path)}
+                source.files = [file for file in source.files if file.path not in left_out]
             except BrokerError as error:
                 if refusal or error.status != 413:
                     raise refusal or error from None
                 refusal = error
                 room = self._new_remote().call(Room, "GET", "room").free_bytes or 0
+        self.remarks += [
+            f"outputs: {n!r} may be cut short, as the job was writing it" for n in in_doubt
+        ]
+        for file in files:
+            del listed[file.path]
         if refusal:
             raise refusal
 
-    def _offer(self, kind: ResultKind, source: Source, files: Sequence[File]) -> None:
+    def _offer(self, kind: SentKind, source: Source, files: Sequence[File]) -> int:
         remote = self._new_remote()
         key = hash(tuple((file, source.versions[file.path]) for file in files))
         if key not in self._manifests:
             self._manifests = dict(list(self._manifests.items())[-2:])
             self._manifests[key] = sending.describe(remote, source, files, kind=kind)
-        sending.send(remote, source, self._manifests[key], kind=kind)
+        manifest, earlier = (
+            self._manifests[key],
+            self.owed.sent_outputs if kind == "outputs" else None,
+        )
+        try:
+            transfer = sending.send(remote, source, manifest, earlier, kind=kind)
+        except sending.EarlierFilesGone:  # their owner has deleted them
+            self.owed.sent_outputs = None
+            return self._offer(kind, source, files)
+        if kind == "outputs":
+            self.owed.sent_outputs = manifest.after(earlier)
+        return transfer.id
 
 
 def _smallest_within(files: list[File], room: int) -> list[File]:

@@ -61,9 +61,7 @@ class Shim:
         self._launch, self._log = launch, LogWriter(".")
         self._told_to_stop = False
         self._exit_code: int | None = None
-        self._writes = WriteWatch(
-            partial(write, UNFINISHED) if launch.get("has_checkpoint") else None
-        )
+        self._writes = WriteWatch(partial(write, UNFINISHED) if launch.get("has_results") else None)
 
     def run(self) -> list[object]:
         signal.signal(signal.SIGTERM, self._stop)
@@ -186,7 +184,7 @@ class Shim:
         elif (self._exit_code or 0) > 128 and was_sudden:  # of a signal
             self._writes.note_sudden_death()
         else:
-            self._writes.note_all_finished()
+            self._writes.note_own_exit()
         if command := self._launch["remove_command"]:
             with suppress(OSError, subprocess.TimeoutExpired):
                 subprocess.run(command, env=self._launch["env"], capture_output=True, timeout=60)

@@ -28,7 +28,7 @@ class SyncLoop:
         self.changed = threading.Event()
         self.runners: dict[int, AllocationRunner] = {}  # by attempt
         self.on_answer: Callable[[SyncAnswer, bool], None] = lambda answer, some_ended: None
-        self._workplace, self._state = workplace, state
+        self._workplace, self._state, self.holding = workplace, state, workplace.holding
         self._session, self._driver = workplace.session, workplace.driver
         for folder in state.found():
             # The broker must agree before we launch what we only found.

@@ -7,31 +7,36 @@ from collections.abc import Callable
 from contextlib import suppress
 from math import inf
 
-ALIVE = "alive"  # touched at each look
+ALIVE = "alive"  # has the time of the last look
 
 _WRITING_WITHIN_S = 60  # a file that is open, and has not changed for this long, is only left open
 
 
 class WriteWatch:
-    """It saves two things: the time from which any change is in doubt, and the files being written.
+    """It saves the fields of `UnfinishedWrites`.
 
-    With nowhere to `save` them it does nothing, as for a job that has no checkpoint.
+    With nowhere to `save` them it does nothing, as for a job that returns no files.
     """
 
     def __init__(self, save: Callable[[object], None] | None) -> None:
         self._save, self._due_at = save, time.monotonic() + 1
         self._since, self._inodes = inf, list[int]()
+        self._has_looked = False
 
     def look_if_due(self) -> None:
-        if (began := time.monotonic()) >= self._due_at:
+        if time.monotonic() >= self._due_at:
+            began = time.process_time()
             self.look()
-            self._due_at = began + max(1, 100 * (time.monotonic() - began))
+            pause_s = 100 * (time.process_time() - began)  # so that looking takes 1% of a core
+            self._due_at = time.monotonic() + (max(pause_s, 1) if self._has_looked else 1)
+            self._has_looked = True  # the first look also loads psutil
 
     def look(self) -> None:
         if self._save:
-            with suppress(OSError), open(ALIVE, "w"):
-                pass
+            began = time.time()
             self._note(self._since, _being_written())
+            with suppress(OSError), open(ALIVE, "w"):
+                os.utime(ALIVE, (began, began))
 
     def note_term(self) -> None:
         """If the job has to be killed, whatever it changes from now on is a half-made save."""
@@ -42,14 +47,15 @@ class WriteWatch:
         """It had no time to start a save, so only the files that it had open are in doubt."""
         self._note(inf, self._inodes)
 
-    def note_all_finished(self) -> None:
-        self._note(inf, [])
+    def note_own_exit(self) -> None:
+        """A file that was open at TERM, was given up if nothing has been saved since."""
+        self._note(inf, self._inodes if self._since < inf else [], self._since)
 
-    def _note(self, since: float, inodes: list[int]) -> None:
+    def _note(self, since: float, inodes: list[int], finished_after: float = inf) -> None:
         if self._save and (since, inodes) != (self._since, self._inodes):
             self._since, self._inodes = since, inodes
             with suppress(OSError):
-                self._save([since, inodes])
+                self._save([since, inodes, finished_after])
 
 
 def _being_written() -> list[int]:

@@ -4,7 +4,10 @@ import os
 import shutil
 import stat
 from collections.abc import Generator, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
+
+from gpubroker.protocol.files import File, stays_inside
 
 DRAFTS_PREFIX = ".gpubroker-partial-"
 OPENED_AT_ONCE = 16  # one by one is slow where a helper process must do it
@@ -37,29 +40,30 @@ class Directory:
                 opened.append(error)
         return opened
 
+    def downward_link(self, name: str) -> str:
+        """The target of a link such as `last -> step-100`, which cannot lead out. Or nothing."""
+        with suppress(OSError):
+            target = f"{(self.root / name).readlink()}"
+            return target if stays_inside(target) and target.isprintable() else ""
+        return ""
+
     def prepare_drafts(self, set_id: int) -> bool:
         """Whether an earlier transfer of this set left some."""
         were_there = self._drafts(set_id).exists()
         self._drafts(set_id).mkdir(parents=True, exist_ok=True)
         return were_there
 
-    def publish(self, set_id: int, drafts: Iterable[tuple[int, str, int, bool]]) -> None:
-        """Each is a draft's number, and the file's name, size and whether it is executable."""
+    def publish(self, set_id: int, files: Iterable[tuple[int, File]]) -> None:
+        """Each comes with the number of its draft."""
         made, directory = set(), self._drafts(set_id)
-        for number, name, size, is_executable in drafts:
-            target, is_directory = self.root / name, name.endswith("/")
+        for number, file in files:
+            target, is_directory = self.root / file.path, file.path.endswith("/")
             if (parent := target if is_directory else target.parent) not in made:
                 parent.mkdir(parents=True, exist_ok=True)
                 made.add(parent)
-            if is_directory:
-                continue
-            draft = directory / f"{number}"
-            if not size:
-                draft.touch()
-            os.truncate(draft, size)
-            if is_executable:
-                draft.chmod(draft.stat().st_mode | stat.S_IXUSR)
-            draft.replace(target)
+            if not is_directory:
+                _finish(draft := directory / f"{number}", file)
+                draft.replace(target)
         shutil.rmtree(directory)
 
     def _opening(self, names: Sequence[str], flags: int) -> Opening:
@@ -78,3 +82,17 @@ def close_all(opened: Iterable[int | OSError]) -> None:
     for each in opened:
         if isinstance(each, int):
             os.close(each)
+
+
+def _finish(draft: Path, file: File) -> None:
+    if file.link:
+        draft.unlink(missing_ok=True)
+        draft.symlink_to(file.link)
+        return
+    if not file.size:
+        draft.touch()
+    os.truncate(draft, file.size)
+    if file.executable:
+        draft.chmod(draft.stat().st_mode | stat.S_IXUSR)
+    if file.modified_ns:
+        os.utime(draft, ns=(file.modified_ns, file.modified_ns))

@@ -11,6 +11,8 @@ from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from gpubroker.errors import BrokerError, Unreachable, quoted, unknown
 from gpubroker.files.cache import PieceCache
 from gpubroker.files.directory import Directory
@@ -71,7 +73,7 @@ class Download:
     def write_to(self, path: str = ".") -> None:
         chosen = [(number, self._files[number]) for number in sorted(self._wanted)]
         for _, file in chosen:
-            if not stays_inside(file.path):
+            if not (stays_inside(file.path) and stays_inside(file.link or ".")):
                 raise BrokerError(f"{quoted(file.path)} would land outside the directory")
         self._remote.begin("Fetching", sum(file.size for _, file in chosen))
         is_resumed = self._directory.prepare_drafts(self._id)
@@ -81,8 +83,8 @@ class Download:
         digests = list(self._missing)
         for start in range(0, len(digests), LINKS_AT_ONCE):
             self._remote.persist(partial(self._fetch_all, digests[start : start + LINKS_AT_ONCE]))
-        names = [(n, f"{path}/{file.path}", file.size, file.executable) for n, file in chosen]
-        self._directory.publish(self._id, names)
+        placed = [(n, replace(file, path=f"{path}/{file.path}")) for n, file in chosen]
+        self._directory.publish(self._id, placed)
 
     def _take_what_is_here(self, digest: str, *, is_resumed: bool) -> None:
         places = self._missing[digest]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from gpubroker.errors import BrokerError, InvalidInput, Unreachable
+from gpubroker.errors import BrokerError, InvalidInput, Refusal, Unreachable
 from gpubroker.files.directory import Directory
 from gpubroker.files.layout import piece_sizes, spans_by_piece
 from gpubroker.files.remote import Remote
@@ -30,6 +30,10 @@ if TYPE_CHECKING:
 
 _QUICK_TO_READ_BYTES = 256 << 20
 _MOST_READING_THREADS = 4
+
+
+class EarlierFilesGone(Refusal):
+    pass
 
 
 def upload(remote: Remote, chosen: "Selection", project: str | None) -> str:
@@ -65,7 +69,14 @@ def describe(remote: Remote, source: Source, files: Sequence[File], **query: obj
     return Manifest(list(files), [pieces[position] for position in range(len(sizes))])
 
 
-def send(remote: Remote, source: Source, manifest: Manifest, **query: object) -> Transfer:
+def send(
+    remote: Remote,
+    source: Source,
+    manifest: Manifest,
+    earlier: Manifest | None = None,
+    **query: object,
+) -> Transfer:
+    """`earlier` describes stored files, which the new set holds too."""
     layout = spans_by_piece(manifest.files, (piece.size for piece in manifest.pieces))
     spans = {piece.digest: each for piece, each in zip(manifest.pieces, layout, strict=True)}
 
@@ -85,9 +96,11 @@ def send(remote: Remote, source: Source, manifest: Manifest, **query: object) ->
             remote.advance(size)
 
     def offer_and_send() -> Transfer:
-        transfer = remote.call(Transfer, "POST", "", manifest, **query)
+        transfer = remote.call(Transfer, "POST", "", manifest.after(earlier), **query)
         while not transfer.is_stored:
             asked_for = {link.digest for link in transfer.missing}
+            if earlier and not asked_for <= spans.keys():
+                raise EarlierFilesGone("some of the files that were sent before are gone")
             remote.move_each(put, [link for link in transfer.missing if link.digest in spans])
             transfer = remote.call(Transfer, "POST", f"{transfer.id}/confirm")
             if any(link.digest in asked_for for link in transfer.missing):

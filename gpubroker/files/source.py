@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from typing import NamedTuple, Self
 
@@ -33,11 +33,17 @@ class Version(NamedTuple):
 class Source:
     """A context manager. It keeps some files open, so that renaming over one does no harm."""
 
-    def __init__(self, directory: Directory, names: Sequence[str]) -> None:
+    def __init__(
+        self,
+        directory: Directory,
+        names: Sequence[str],
+        may_grow: Callable[[str], bool] = lambda name: False,
+    ) -> None:
         self.files: list[File] = []
         self.versions: dict[str, Version] = {}
         self.unreadable: dict[str, str] = {}  # why, by name
-        self._directory, self._names = directory, names
+        self.barred: list[str] = []  # those of them that trying again will not help
+        self._directory, self._names, self._may_grow = directory, names, may_grow
         self._kept_open: dict[str, int] = {}
 
     def __enter__(self) -> Self:
@@ -68,6 +74,12 @@ class Source:
         if pending:
             yield b"".join(pending)
 
+    def read(self, name: str, offset: int, size: int) -> bytes:
+        """Less than `size`, at the end of the file."""
+        size = max(min(size, self.versions[name].size - offset), 0)
+        with closing(self._opening([name])) as opening:
+            return self._read(name, next(opening), size, offset)
+
     def has_changed(self, name: str) -> bool:
         with closing(self._opening([name])) as opening:
             return isinstance(opened := next(opening), OSError) or self._differs(name, opened)
@@ -90,14 +102,24 @@ class Source:
         return data
 
     def _differs(self, name: str, descriptor: int) -> bool:
-        return Version.of(os.fstat(descriptor)) != self.versions[name]
+        now, then = Version.of(os.fstat(descriptor)), self.versions[name]
+        if now != then and self._may_grow(name):
+            return now.inode != then.inode or now.size < then.size
+        return now != then
 
     def _add(self, name: str, descriptor: int | OSError) -> None:
         if name.encode(errors="replace").decode() != name:
             self.unreadable[ascii(name)] = "its name is not UTF-8"
+            self.barred.append(ascii(name))
         elif isinstance(descriptor, OSError):
             self.unreadable[name] = f"{descriptor.strerror}"
-        elif not stat.S_ISREG((facts := os.fstat(descriptor)).st_mode):
+            self.barred += [name] * isinstance(descriptor, PermissionError)
+        elif stat.S_ISDIR((facts := os.fstat(descriptor)).st_mode) and (
+            link := self._directory.downward_link(name)
+        ):
+            self.files.append(File(name, 0, link=link))
+            self.versions[name] = Version.of(facts)
+        elif not stat.S_ISREG(facts.st_mode):
             self.unreadable[name] = "it is not a plain file"
         else:
             self.files.append(File(name, facts.st_size, bool(facts.st_mode & stat.S_IXUSR)))

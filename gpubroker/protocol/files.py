@@ -17,18 +17,23 @@ BLOCK_BYTES = 1 << 20  # how much of a piece is in memory at once
 MOST_FILES = 100_000
 MOST_PIECES = 500_000
 LINKS_AT_ONCE = 256
+LONGEST_PATH = 4096
 
-Kind = Literal["upload", "outputs", "checkpoint"]
 ResultKind = Literal["outputs", "checkpoint"]
+# A checkpoint that may be half written is `cut_off`. It can be fetched, but no attempt gets it.
+SentKind = Literal[ResultKind, "cut_off"]
+Kind = Literal["upload", SentKind]
 Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}$(?!\n)")]
 
 
 class File(Struct, frozen=True, omit_defaults=True, gc=False):
-    """A path that ends in `/` is an empty directory."""
+    """A path that ends in `/` is an empty directory. A `link` leads downwards, to a directory."""
 
-    path: Annotated[str, Meta(max_length=4096)]
+    path: Annotated[str, Meta(max_length=LONGEST_PATH)]
     size: Annotated[int, Meta(ge=0, le=2**60)]
     executable: bool = False
+    link: Annotated[str, Meta(max_length=1024)] = ""
+    modified_ns: Annotated[int, Meta(ge=0, le=2**62)] = 0  # 0 leaves it as the time of arrival
 
 
 class Piece(Struct, frozen=True, gc=False):
@@ -45,6 +50,11 @@ class Manifest(Struct, frozen=True):
     @property
     def size(self) -> int:
         return sum(file.size for file in self.files)
+
+    def after(self, earlier: "Manifest | None") -> "Manifest":
+        if not earlier:
+            return self
+        return Manifest(earlier.files + self.files, earlier.pieces + self.pieces)
 
     @property
     def file_count(self) -> int:

@@ -1,6 +1,6 @@
 """Jobs as the API shows them."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -95,12 +95,18 @@ class AttemptDetail(AttemptSummary, kw_only=True):
     held_results: HeldResults | None = None
 
     @property
+    def note(self) -> str:
+        """What its executor says of it while it runs."""
+        return self.message if self.state == "running" else ""
+
+    @property
     def holding(self) -> str:
         """Where its unsent results are, and why."""
         if not (held := self.held_results):
             return ""
+        stay = "stay" if held.until > datetime.now(UTC) else "were never sent. They stayed"
         return (
-            f"some results stay at {self.place}, in {held.directory}, "
+            f"some results {stay} at {self.place}, in {held.directory}, "
             f"until {held.until:%Y-%m-%d %H:%M %Z}, because {held.reason}"
         )
 

@@ -33,7 +33,7 @@ class LogOffset(Strict, frozen=True, omit_defaults=False):
 
 
 class ResultQuery(Struct, frozen=True):
-    kind: wire.ResultKind = "outputs"
+    kind: wire.SentKind = "outputs"
 
 
 class AttemptEndpoint(Endpoint[Allocation]):

@@ -10,7 +10,7 @@ from rest_framework.response import Response
 
 from core.api.schema import documented
 from core.api.views import query
-from gpubroker.decoding import Id, Strict
+from gpubroker.decoding import Strict
 from gpubroker.protocol import files as wire
 from jobs import logs
 from jobs.api.file_sets import shown
@@ -26,7 +26,6 @@ class LogQuery(Strict, frozen=True):
 
 class ResultsQuery(Strict, frozen=True):
     kind: wire.ResultKind = "outputs"
-    attempt: Id | None = None
 
 
 class JobFilesEndpoint(JobLookup):
@@ -62,10 +61,9 @@ class JobFilesEndpoint(JobLookup):
     @action(["GET"], detail=True)
     def results(self, request: Request, pk: str) -> Response:
         """The file set that holds the job's outputs or checkpoint, to fetch through `/files`."""
-        asked = query(request, ResultsQuery)
-        return Response(shown(self._returned(asked.kind, asked.attempt)))
+        return Response(shown(self._returned(query(request, ResultsQuery).kind)))
 
-    def _returned(self, kind: str, attempt_id: int | None = None) -> FileSet:
+    def _returned(self, kind: str) -> FileSet:
         job = self.get_object()
         self.require(self.caller.belongs_to(job.project_id), "the job's project")
-        return returned(job, kind, attempt_id)
+        return returned(job, kind)

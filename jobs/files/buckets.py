@@ -13,7 +13,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from storages.backends.s3 import S3Storage
 
 from gpubroker.decoding import Strict, convert
-from gpubroker.errors import in_field
+from gpubroker.errors import InvalidInput, in_field
 from jobs.files.store import LINKS_LAST_S, SERVED_BYTES, Store
 
 _ASKED_AT_ONCE = 8
@@ -31,6 +31,8 @@ class BucketStore(Store):
     def __init__(self, location: str) -> None:
         address = urlsplit(location)
         with in_field("GPUBROKER_FILE_STORE"):
+            if "@" in location.partition(address.netloc)[2] or not address.hostname:
+                raise InvalidInput("name a bucket, and write / ? # in its secret as %2F %3F %23")
             self._options = convert(dict(parse_qsl(address.query)), _Options, from_text=True)
         self._bucket, self._prefix = address.hostname, address.path.strip("/")
         login = {"access_key": address.username, "secret_key": address.password}

@@ -7,28 +7,46 @@ from pathlib import PurePosixPath
 import msgspec
 
 from gpubroker.errors import Conflict, InvalidInput, quoted
-from gpubroker.protocol.files import Manifest, stays_inside
+from gpubroker.protocol.files import LONGEST_PATH, File, Manifest, stays_inside
 from jobs.files.store import store
 from jobs.models import FileSet, Piece
 
+_LONGEST_NAME = 255
+
 
 def check(manifest: Manifest) -> None:
-    names = set()
+    files, directories = set[str](), set[str]()
     for file in manifest.files:
-        name = PurePosixPath(file.path)
-        if not stays_inside(file.path) or "\0" in file.path:
-            raise InvalidInput(f"{quoted(file.path)} would land outside the directory", "files")
+        parts = _parts_of(file)
+        name = "/".join(parts)
         if file.path.endswith("/"):
-            if file.size:
-                raise InvalidInput(f"the directory {quoted(file.path)} has a size", "files")
-        elif not name.parts or f"{name}" in names:
+            directories.add(name)
+        elif not parts or name in files:
             raise InvalidInput(f"{quoted(file.path)} names no file, or is there twice", "files")
-        names.add(f"{name}")
+        else:
+            files.add(name)
+        while (name := name.rpartition("/")[0]) and name not in directories:
+            directories.add(name)
+    for name in files & directories:
+        raise InvalidInput(f"{quoted(name)} is both a file and a directory", "files")
     sizes = {piece.digest: piece.size for piece in manifest.pieces}
     if any(sizes[piece.digest] != piece.size for piece in manifest.pieces):
         raise InvalidInput("one digest has two sizes", "pieces")
     if sum(piece.size for piece in manifest.pieces) != manifest.size:
         raise InvalidInput("the pieces do not add up to the size of the files", "pieces")
+
+
+def _parts_of(file: File) -> tuple[str, ...]:
+    parts = PurePosixPath(file.path).parts
+    if not all(stays_inside(each) and "\0" not in each for each in (file.path, file.link or ".")):
+        why = "would land outside the directory"
+    elif len(file.path) > LONGEST_PATH or any(len(part) > _LONGEST_NAME for part in parts):
+        why = "is too long a name for a file"
+    elif file.size and (file.link or file.path.endswith("/")):
+        why = "has a size, but is a directory or a link"
+    else:
+        return parts
+    raise InvalidInput(f"{quoted(file.path)} {why}", "files")
 
 
 def manifest_of(file_set: FileSet) -> Manifest:

@@ -39,25 +39,24 @@ def latest_outputs(job_id: int) -> FileSet | None:
     return outputs.filter(attempt=last).first()
 
 
-def returned(job: Job, kind: str, attempt_id: int | None = None) -> FileSet:
+def returned(job: Job, kind: str) -> FileSet:
     """Raises an error that says why, if there is none."""
     if not getattr(job.as_submitted, kind):
         raise Http404(f"{job} declared no {kind}")
     stored = FileSet.objects.stored().filter(job=job, kind=kind).latest_first()
-    if attempt_id:
-        found = stored.filter(attempt=attempt_id).first()
-    elif kind == Kind.CHECKPOINT:
+    if kind == Kind.CHECKPOINT:
         found = stored.first()
     else:
         found = latest_outputs(job.pk) if job.finished_at else None
     if found:
         return found
     attempts = read_jobs([job.pk])[0].attempts
-    others = ", ".join(f"{each}" for each in stored.values_list("attempt", flat=True))
-    hint = f"; `--attempt` fetches those of attempt {others}" * bool(others)
+    others = job.file_sets.filter(stored_at__isnull=False).exists()
+    hint = f"; `gpubroker files list --job {job.pk}` shows what it has stored" * others
     if not job.finished_at:
         unsaved = ", and has saved no checkpoint" * (kind == Kind.CHECKPOINT)
-        raise Conflict(f"{job} is still {job.state}{unsaved}{hint}")
+        why = f" ({attempts[-1].note})" if attempts and attempts[-1].note else ""
+        raise Conflict(f"{job} is still {job.state}{unsaved}{why}{hint}")
     if attempts and not attempts[-1].ended_at:
         raise Conflict(f"{job} is still stopping at {attempts[-1].place}{hint}")
     if attempts and attempts[-1].holding:

@@ -87,7 +87,9 @@ def _jobs_that_need(file_set: FileSet) -> QuerySet[Job]:
             return unfinished.filter(names_it, submitter=file_set.owner_id)
         case Kind.OUTPUTS:
             return unfinished.filter(dependencies__on=file_set.job_id)
-    return unfinished.filter(pk=file_set.job_id or 0)
+        case Kind.CHECKPOINT:
+            return unfinished.filter(pk=file_set.job_id or 0)
+    return unfinished.none()
 
 
 def _uploads_in_use() -> list[str]:

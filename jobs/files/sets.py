@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Collection
 from datetime import timedelta
+from math import inf
 
 import msgspec
 from django.db import transaction
@@ -15,7 +16,7 @@ from gpubroker.protocol.files import LINKS_AT_ONCE, Link, Manifest, Transfer
 from jobs.files import manifests, quota
 from jobs.files.links import link_to
 from jobs.files.store import store
-from jobs.models import Discarded, FileSet, FileSetQuerySet, Piece
+from jobs.models import Discarded, FileSet, FileSetQuerySet, Piece, Storage
 
 Kind = FileSet.Kind
 
@@ -28,7 +29,9 @@ def offer(new: FileSet, manifest: Manifest) -> FileSet:
     encoded = msgspec.json.encode(manifest)
     own_digest = hashlib.sha256(encoded).hexdigest()
     sizes = {piece.digest: piece.size for piece in manifest.pieces} | {own_digest: len(encoded)}
-    new.digest, new.files, new.size = new.digest or own_digest, manifest.file_count, manifest.size
+    # Teammates see this one. With the manifest's own digest, they could claim it and read it.
+    new.digest = new.digest or hashlib.sha256(b"file set " + encoded).hexdigest()
+    new.files, new.size = manifest.file_count, manifest.size
     with transaction.atomic():
         storage = quota.locked_storage(new.project_id)
         same = FileSet.objects.filter(owner=new.owner_id, attempt=new.attempt_id, kind=new.kind)
@@ -61,11 +64,11 @@ def confirm(file_set: FileSet) -> Transfer:
         row.update(confirmed_to=file_set.confirmed_to)
     else:
         with transaction.atomic():
-            quota.locked_storage(file_set.project_id)
+            storage = quota.locked_storage(file_set.project_id)
             file_set.stored_at = timezone.now()
             if not row.update(confirmed_to=file_set.confirmed_to, stored_at=file_set.stored_at):
                 raise Conflict(f"{file_set} was deleted while it was being sent")
-            _remove_outdated(file_set)
+            _remove_outdated(file_set, storage)
     links = [link_to("PUT", piece) for piece in missing]
     return Transfer(file_set.pk, not missing, links, file_set.upload)
 
@@ -138,18 +141,23 @@ def _unconfirmed(file_set: FileSet) -> list[Piece]:
 
 
 def _rivals(file_set: FileSet) -> FileSetQuerySet:
-    """The sets of which only one is kept, with the best first."""
+    """The sets that replace one another, with the best first."""
     of_job = FileSet.objects.filter(job=file_set.job_id, kind=file_set.kind)
     match file_set.kind:
-        case Kind.CHECKPOINT:
+        case Kind.CHECKPOINT | Kind.CUT_OFF:
             return of_job.latest_first()
         case Kind.OUTPUTS:  # some may come first, and the rest when there is room
             return of_job.filter(attempt=file_set.attempt_id).order_by("-files", "-stored_at")
     return FileSet.objects.none()
 
 
-def _remove_outdated(file_set: FileSet) -> None:
-    """A checkpoint that someone is fetching stays until the next one comes."""
-    if outdated := list(_rivals(file_set).stored().values_list("pk", flat=True))[1:]:
+def _remove_outdated(file_set: FileSet, storage: Storage) -> None:
+    """A checkpoint that someone is fetching stays until the next one comes.
+
+    So does the one before the latest, if there is ample room, in case the latest proves bad.
+    """
+    has_room = 2 * storage.used_bytes <= (storage.project.quota_bytes or inf)
+    kept = 2 if has_room and file_set.kind == Kind.CHECKPOINT else 1
+    if outdated := list(_rivals(file_set).stored().values_list("pk", flat=True))[kept:]:
         is_unread = Q(read_at=None) | Q(read_at__lt=timezone.now() - _READ_FOR)
         remove(file_set.project_id, FileSet.objects.filter(is_unread, pk__in=outdated))

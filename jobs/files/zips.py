@@ -1,5 +1,6 @@
 """A file set as one zip archive, for callers that have no client of ours."""
 
+import errno
 import hashlib
 import stat
 import zipfile
@@ -116,10 +117,11 @@ def zipped(files: Iterable[File], content: Iterable[bytes]) -> Iterator[bytes]:
     archive = zipfile.ZipFile(outbox, "w")
     for file in files:
         member = zipfile.ZipInfo(file.path)
-        kind = stat.S_IFDIR if member.is_dir() else stat.S_IFREG
+        kind = stat.S_IFLNK if file.link else stat.S_IFDIR if member.is_dir() else stat.S_IFREG
         mode = 0o755 if file.executable or member.is_dir() else 0o644
         member.file_size, member.external_attr = file.size, (kind | mode) << 16
         with archive.open(member, "w") as opened:
+            opened.write(file.link.encode())
             for block in tape.take(file.size):
                 opened.write(block)
                 yield outbox.take()
@@ -151,3 +153,7 @@ def _reading() -> Iterator[None]:
         raise
     except _DAMAGE as error:
         raise InvalidInput(f"not a whole zip archive: {error}") from None
+    except OSError as error:
+        if error.errno != errno.EINVAL:
+            raise
+        raise InvalidInput("not a whole zip archive: its start is missing") from None

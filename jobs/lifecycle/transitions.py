@@ -112,6 +112,7 @@ class LiveAttempt(Struct):
         elif update.state == "running":
             self.started_at = self.started_at or now
             self.state = State.RUNNING if self.state in _UNDECIDED else self.state
+            self.message = (update.message or "") if self.state == State.RUNNING else self.message
             self.job_state = self.job_state if self.is_cancelled else Job.State.RUNNING
         else:
             self._judge_ending(allocation, update, now)

@@ -136,15 +136,14 @@ class Migration(migrations.Migration):
                             ("upload", "Upload"),
                             ("outputs", "Outputs"),
                             ("checkpoint", "Checkpoint"),
+                            ("cut_off", "Cut Off"),
                         ]
                     ),
                 ),
                 ("name", models.TextField(blank=True)),
                 (
                     "digest",
-                    models.CharField(
-                        help_text="Of its manifest, or of its zip archive.", max_length=64
-                    ),
+                    models.CharField(help_text="Tells one set from another.", max_length=64),
                 ),
                 ("files", models.IntegerField()),
                 ("size", models.BigIntegerField()),

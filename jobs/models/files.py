@@ -58,6 +58,7 @@ class FileSet(models.Model):
         UPLOAD = "upload"
         OUTPUTS = "outputs"
         CHECKPOINT = "checkpoint"
+        CUT_OFF = "cut_off"  # a checkpoint that may be half written
 
     kind = models.TextField(choices=Kind)
     project = models.ForeignKey(Project, models.PROTECT, related_name="+")
@@ -65,7 +66,7 @@ class FileSet(models.Model):
         settings.AUTH_USER_MODEL, models.PROTECT, related_name="+", db_index=False
     )
     name = models.TextField(blank=True)
-    digest = models.CharField(max_length=64, help_text="Of its manifest, or of its zip archive.")
+    digest = models.CharField(max_length=64, help_text="Tells one set from another.")
     job = models.ForeignKey(Job, models.PROTECT, null=True, related_name="file_sets")
     attempt = models.ForeignKey(Attempt, models.PROTECT, null=True, related_name="+")
     manifest = models.ForeignKey(Piece, models.DO_NOTHING, related_name="+")

@@ -70,6 +70,8 @@ def requirement_of(job: JobRequest) -> Requirement:
     _check_paths(job)
     for name in filter(job.env.__contains__, job.secrets):
         raise InvalidInput(f"{name} is in `env` too", "secrets")
+    for name in (each for each in job.secrets if each.endswith("_VISIBLE_DEVICES")):
+        raise InvalidInput(f"{name} is set by the node, to the job's GPUs", "secrets")
     return replace(
         _hardware(job.gpu, job.architecture, job.accelerators, job.instance_type),
         cpu_milli=None if job.cpus is None else round(job.cpus * 1000),

@@ -83,6 +83,15 @@ def test_retention_spares_what_a_waiting_job_needs(api, first):
     assert api.listed("files") == []
 
 
+def test_outputs_go_only_to_sites_that_their_project_trusts(api, first):
+    api.patch("projects/default", trusted_sites=["uni"])
+    api.post("projects", {"name": "open"})
+    job = {"command": ["true"], "project": "open", "inputs": [{"path": "in", "job": first["job"]}]}
+    assert "does not trust" in api.refusal("jobs", job)["message"]
+    api.patch("projects/open", trusted_sites=["uni"])
+    api.post("jobs", job, 201)
+
+
 def test_bad_inputs_are_named(api, first):
     ada, plain = api.user("ada", "vision"), api.submit()
     for caller, each, says in [

@@ -7,10 +7,11 @@ import pytest
 from django.conf import settings
 
 from broker import housekeeping
+from gpubroker.errors import InvalidInput
 from jobs.api import transfers
 from jobs.files import retention, zips
-from jobs.files.store import DirectoryStore
-from jobs.models import Project
+from jobs.files.store import DirectoryStore, store_at
+from jobs.models import Piece, Project
 from tests.support.api import InProcess, pass_time
 from tests.support.files import (
     archive,
@@ -57,6 +58,10 @@ class TestSending:
         store(api.user("ada", "vision"), {"a": b"private"})
         assert api.user("bo", "speech").post("files", manifest({"a": b"private"}))["missing"]
 
+    def test_an_uploads_id_gives_a_teammate_no_hold_on_it(self, api):
+        upload = store(api, {"a": b"private"})["upload"]
+        assert not Piece.objects.filter(digest=upload).exists()
+
     @pytest.mark.parametrize(("sent", "says"), [(b"owe", "digest"), (b"on", "3 bytes")])
     def test_wrong_bytes_are_not_stored(self, api, sent, says):
         transfer = api.post("files", manifest({"a": b"one"}))
@@ -84,6 +89,10 @@ class TestSending:
             (manifest({"/etc/passwd": b"x"}), "outside"),
             (manifest({"a": b"x", "./a": b"y"}), "twice"),
             (manifest({"a/": b"x"}), "has a size"),
+            (manifest({"a/b/c": b"x", "a": b"y"}), "both a file and a directory"),
+            (manifest({"a": b"x", "a/": b""}), "both a file and a directory"),
+            (manifest({"x" * 300: b"x"}), "too long"),
+            ({"files": [{"path": "a", "size": 0, "link": "b/../.."}], "pieces": []}, "outside"),
             (manifest({"a": b"x"}) | {"pieces": []}, "add up"),
         ],
     )
@@ -119,9 +128,11 @@ class TestZipArchives:
             (archive("link", b"/etc", 0o120777), "link"),
             (archive("a")[:-10], "not a whole zip"),
             (archive("a", b"text" * 9).replace(b"+I\xad(", b"+I\xad)"), "not a whole zip"),
+            (archive("a", os.urandom(99))[20:], "not a whole zip"),
+            (archive("d/" * 2500 + "a"), "too long"),
             (archive("bomb", bytes(2 << 20)), "unpacks to more"),
         ],
-        ids=range(6),
+        ids=range(8),
     )
     def test_an_unsafe_one_is_refused(self, api, monkeypatch, data, says):
         monkeypatch.setattr(zips, "_ALWAYS_UNPACKED_BYTES", 1 << 20)
@@ -211,9 +222,13 @@ class TestResults:
         api.broker()
         api.tell(retry := api.job(placed["job"])["assignment"], "running")
         api.tell(retry, "succeeded")
-        results = f"jobs/{placed['job']}/results"
-        assert f"attempt {placed['attempt']}" in api.get(results, 404)["error"]["message"]
-        assert api.get(f"{results}?attempt={placed['attempt']}")["id"] == early["id"]
+        assert "files list" in api.get(f"jobs/{placed['job']}/results", 404)["error"]["message"]
+        assert [each["id"] for each in api.listed(f"files?job={placed['job']}")] == [early["id"]]
+
+    def test_the_checkpoint_before_the_latest_is_kept_while_there_is_room(self, api):
+        placed = running(api, checkpoint=["c"])
+        ids = [store_results(api, placed, {"c": b"%d" % n}, "checkpoint")["id"] for n in range(3)]
+        assert [each["id"] for each in api.listed("files")] == [ids[2], ids[1]]
 
     def test_an_attempt_that_has_ended_sends_only_what_it_said_it_holds(self, api):
         placed = running(api, outputs=["x"])
@@ -226,6 +241,12 @@ class TestResults:
         api.delete(held)
         api.post(f"{attempt_path(placed)}/files", manifest({"x": b"later"}), 404)
         assert unzipped(api.get(f"jobs/{placed['job']}/outputs")) == {"x": b"late"}
+
+
+def test_a_stores_secret_must_be_percent_encoded():
+    with pytest.raises(InvalidInput, match="%2F") as refusal:
+        store_at("s3://KEY:sec/ret@bucket/prefix")
+    assert "sec/ret" not in f"{refusal.value}"
 
 
 class TestDeleting:

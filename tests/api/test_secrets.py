@@ -74,6 +74,7 @@ def test_a_job_names_only_its_submitters_secrets(api, ada):
     assert "gpubroker secret set HF_TOKEN" in bo.refusal("jobs", job)["message"]
     assert bo.listed("secrets") == []
     assert "in `env` too" in ada.refusal("jobs", job | {"env": {"HF_TOKEN": "x"}})["message"]
+    assert "GPUs" in ada.refusal("jobs", job | {"secrets": ["CUDA_VISIBLE_DEVICES"]})["message"]
     assert ada.put("secrets/a=b", {"value": "x"}, 400)["error"]["field"] == "name"
 
 
@@ -106,6 +107,7 @@ def test_a_project_can_limit_the_sites_that_it_trusts(api, ada, agent):
     placed = handed_out(api, ada, agent)
     api.site("lab", nodes={"b": [T4]})
     assert ada.fitting(gpu={}) == {"uni", "lab"}
+    api.patch("projects/vision", 400, trusted_sites=["\0"])
     ada.patch("projects/vision", 403, trusted_sites=["lab"])
     api.patch("projects/vision", trusted_sites=["lab"])
     assert (ada.fitting(gpu={}), ada.codes(gpu={})) == ({"lab"}, ["site_not_trusted"])

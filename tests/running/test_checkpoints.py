@@ -1,5 +1,6 @@
 """A checkpoint is saved when an attempt ends, and is there when the next begins."""
 
+import re
 import signal
 
 import pytest
@@ -71,7 +72,61 @@ def test_a_save_that_is_cut_off_never_replaces_a_whole_one(site, tmp_path, grace
     site.client.cancel(job)
     eventually(lambda: site.attempts(job) == ["stopped"])
     assert latest(site, job, tmp_path) == {"c": b"whole\n"}
-    assert "a longer grace" in site.log(job)
+    command = re.search(r"`gpubroker (.*)`", site.log(job))[1].split()
+    site.live.cli(*command, "--to", tmp_path / "apart")
+    assert read_tree(tmp_path / "apart") == {"c": b"half\n"}
+
+
+@pytest.mark.parametrize("handler", ["", "trap exit TERM;"])
+def test_nor_does_one_that_term_interrupts(site, tmp_path, handler):
+    site.agent()
+    script = (
+        f"{handler} echo whole >c; echo ready; until [ -e {site.shared}/go ]; do sleep 0.1; done; "
+        "{ printf half; sleep 0.1; echo writing >&2; sleep 300 & wait; } >c"
+    )
+    job = when_ready(site, script, checkpoint=["c"], checkpoint_every_s=1)
+    eventually(lambda: latest(site, job, tmp_path))
+    (site.shared / "go").touch()
+    if handler:
+        eventually(lambda: "c is being written" in site.client.job(job).attempts[0].note)
+        assert "being written" in site.live.cli("show", job).stdout
+    eventually(lambda: "writing" in site.log(job))
+    site.client.cancel(job)
+    assert latest(site, job, tmp_path) == {"c": b"whole\n"}
+    assert [each.kind for each in site.client.files(job=job)] == ["cut_off", "checkpoint"]
+
+
+def test_nor_does_a_model_file_that_the_job_gave_up_on(site):
+    site.agent()
+    script = (
+        f"echo x >>{site.shared}/tries; case $(wc -l <{site.shared}/tries) in "
+        "1) echo whole >c.pt; exit 1;; 2) printf 'PK\\3\\4half' >c.pt; kill -9 $$;; 3) cat c.pt;; esac"
+    )
+    assert site.run(script, checkpoint=["c.pt"], retry_on_failure=True)[1].endswith("whole\n")
+
+
+def test_a_log_that_is_always_open_and_growing_is_no_obstacle(site, tmp_path):
+    site.agent()
+    script = (
+        "mkdir c; echo 1 >c/model; echo ready; while :; do echo x; sleep 0.01; done >c/train.log"
+    )
+    job = when_ready(site, script, checkpoint=["c"], checkpoint_every_s=1)
+    saved = eventually(lambda: latest(site, job, tmp_path))
+    site.client.cancel(job)
+    last = latest(site, job, tmp_path)
+    assert last["c/model"] == saved["c/model"] == b"1\n"
+    assert len(last["c/train.log"]) > len(saved["c/train.log"]) > 0
+
+
+def test_times_and_links_to_directories_are_put_back(site):
+    site.agent()
+    script = (
+        "[ -e c ] && { ls -t c | grep step | xargs; readlink c/last; cat c/last/w; ls c; exit; }; "
+        "mkdir -p c/9 c/10; echo ten >c/10/w; ln -s 10 c/last; ln -s /etc c/out; "
+        "touch -d '2020-01-01' c/step10; touch -d '2021-01-01' c/step11; touch -d 2019-01-01 c/step9; exit 1"
+    )
+    log = site.run(script, checkpoint=["c"], retry_on_failure=True)[1]
+    assert log.endswith("step11 step10 step9\n10\nten\n10\nlast\nstep10\nstep11\nstep9\n")
 
 
 def test_it_is_saved_while_the_job_runs_but_not_while_it_is_being_written(site, tmp_path):
@@ -123,3 +178,6 @@ def test_in_a_shared_workdir_a_cut_off_save_is_undone(site, tmp_path):
     site.client.cancel(job)
     eventually(lambda: site.attempts(job) == ["stopped"])
     assert (site.shared / "c").read_text() == "whole\n"
+    assert "is back in the workdir" in site.log(job)
+    site.client.fetch_files(next(site.client.files(job=job, kind="cut_off")).id, tmp_path / "apart")
+    assert read_tree(tmp_path / "apart") == {"c": b"half\n"}

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 
 import pytest
 
@@ -27,7 +28,7 @@ def test_a_large_output_and_a_small_one_both_come_back(site, tmp_path):
     eventually(lambda: not list(site.directory.glob("*/jobs/*")))
 
 
-@pytest.mark.parametrize("end", ["failed", "cancelled", "timed_out", "stopped"])
+@pytest.mark.parametrize("end", ["failed", "cancelled", "timed_out", "lost"])
 def test_however_the_job_ends(site, tmp_path, end):
     agent = site.agent()
     script = "echo saved >out; echo ready; exit 1" if end == "failed" else SAVES_ON_TERM
@@ -36,13 +37,18 @@ def test_however_the_job_ends(site, tmp_path, end):
     eventually(lambda: site.log(job))
     if end == "cancelled":
         site.client.cancel(job)
-    elif end == "stopped":
+    elif end == "lost":
         agent.terminate()
-        eventually(lambda: site.attempts(job)[0] != "running")
-    ended = site.client.job(job) if end == "stopped" else site.client.wait(job, 60)
-    only = {"attempt": ended.attempts[0].attempt} if end == "stopped" else {}
-    assert site.client.fetch(job, tmp_path, **only)[0].read_text() == "saved\n"
-    assert end == "stopped" or ended.end_reason == end
+    assert site.client.wait(job, 60).end_reason == end
+    assert site.client.fetch(job, tmp_path)[0].read_text() == "saved\n"
+    assert "cut short" not in site.log(job)
+
+
+def test_an_output_that_may_be_half_written_comes_with_a_warning(site):
+    site.agent()
+    script = "trap 'echo half >out; sleep 300' TERM; sleep 300 & wait"
+    _, log = site.run(script, outputs=["out"], walltime_s=1, grace_s=1)
+    assert "'out' may be cut short" in log
 
 
 def test_past_the_quota_they_stay_through_a_restart_and_follow_when_there_is_room(
@@ -68,6 +74,47 @@ def test_past_the_quota_they_stay_through_a_restart_and_follow_when_there_is_roo
     assert site.client.wait(next_job, 60).state == "succeeded"
     assert (site.log(next_job), site.client.job(job.id).held_results) == ("2000000\n", None)
     eventually(lambda: not os.path.exists(held.directory))  # noqa: PTH110
+
+
+def test_sending_the_rest_never_costs_what_has_been_sent(site, small_project, tmp_path):
+    site.agent()
+    script = "echo first >metrics; head -c 1500000 /dev/urandom | tee big >other; echo >>other"
+    job, _ = site.run(script, outputs=["*"], project=small_project, workdir=f"{site.shared}")
+    write_tree(site.shared, {"metrics": "second", "other": "of the next job"})
+    next_job = site.submit("true", inputs=[{"path": "in", "job": job.id}])
+    site.live.patch(f"projects/{small_project}", max_storage_mib=10)
+    assert site.client.wait(next_job, 60).end_reason == "dependency_failed"
+    assert "other has changed since the job ended" in site.client.job(job.id).holding
+    site.client.fetch(job.id, tmp_path)
+    assert read_tree(tmp_path) == {"metrics": b"first\n", "big": (site.shared / "big").read_bytes()}
+
+
+def test_what_its_owner_has_deleted_is_not_sent_again(site, small_project, tmp_path):
+    site.agent()
+    script = "head -c 2000000 /dev/urandom >big; echo ok >small"
+    job, _ = site.run(script, outputs=["*"], project=small_project)
+    site.client.delete_files(next(site.client.files(job=job.id)).id)
+    site.live.patch(f"projects/{small_project}", max_storage_mib=10)
+    eventually(lambda: not site.client.job(job.id).holding)
+    assert site.client.fetch(job.id, tmp_path) == [tmp_path / "big"]
+
+
+def test_a_pilot_stays_for_its_results_and_says_when_it_cannot(site, small_project):
+    pilot = site.agent("--pilot", "--idle-exit-s=2", CUDA_VISIBLE_DEVICES="")
+    job, _ = site.run("head -c 2000000 /dev/urandom >big", outputs=["big"], project=small_project)
+    with pytest.raises(subprocess.TimeoutExpired):
+        pilot.wait(4)
+    pilot.terminate()
+    pilot.wait(60)
+    assert "were never sent" in site.client.job(job.id).holding
+    assert read_tree(job.held_results.directory).keys() == {"big"}
+
+
+def test_inputs_that_hold_the_same_name_are_remarked_on(site):
+    site.agent()
+    jobs = [site.submit(f"echo {n} >model", outputs=["model"]) for n in "12"]
+    _, log = site.run("cat d/model", inputs=[{"path": "d", "job": job} for job in jobs])
+    assert log == "2\n[gpubroker: inputs: two hold 'd/model'; the later one was used]\n"
 
 
 def test_they_stay_only_for_the_stated_time(site, small_project, tmp_path):

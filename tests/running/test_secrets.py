@@ -6,6 +6,7 @@ from uuid import uuid4
 
 import pytest
 
+from tests.running.conftest import as_root
 from tests.running.test_containers import with_runtime
 from tests.support.secrets import traces_of
 from tests.support.stack import eventually, gpubroker
@@ -51,6 +52,13 @@ def test_it_is_masked_in_the_log_even_across_a_pause_and_a_restart(site, value):
     site.client.wait(job, 60)
     assert site.log(job) == f"begun\na {stars} b\n{stars}\n"
     eventually(lambda: not traces_of(value[:20], site.directory))
+
+
+@as_root
+def test_it_is_masked_in_what_is_said_of_the_jobs_files(site, value):
+    site.agent()
+    job, _ = site.run('touch "$HF_TOKEN"; chmod 0 *', secrets=["HF_TOKEN"], outputs=["*"])
+    assert job.held_results.reason.startswith("*" * len(value))
 
 
 @pytest.mark.parametrize("runtime", ["docker", "podman", "apptainer"])

@@ -6,9 +6,9 @@ gateway, write a `Driver` in this package and offer it in `gpubroker.cli.executo
 
 from typing import Protocol
 
-from gpubroker.executor.checkpoints import UnfinishedWrites
 from gpubroker.executor.privileges import Account
 from gpubroker.executor.state_dir import Folder
+from gpubroker.executor.wholeness import UnfinishedWrites
 from gpubroker.protocol.sync import Status
 
 

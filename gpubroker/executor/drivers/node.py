@@ -8,17 +8,18 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from math import inf
 
 import msgspec
 import psutil
 
 from gpubroker.errors import CannotStart
 from gpubroker.executor import accounts, containers, environment, log_ring, shim, write_watch
-from gpubroker.executor.checkpoints import UnfinishedWrites
 from gpubroker.executor.containers import Launch
 from gpubroker.executor.hardware import Hardware
 from gpubroker.executor.privileges import Account
 from gpubroker.executor.state_dir import Folder
+from gpubroker.executor.wholeness import UnfinishedWrites
 from gpubroker.protocol.images import runtimes_for
 from gpubroker.protocol.sync import Observed, Status
 
@@ -47,7 +48,7 @@ class NodeDriver:
             "grace_s": job.grace_s,
             "umask": folder.umask,
             "has_secrets": bool(secrets),
-            "has_checkpoint": bool(job.checkpoint),
+            "has_results": bool(job.checkpoint or job.outputs),
         }
         shim.write(f"{folder.control / shim.LAUNCH}", launch)
         # The shim inherits the lock, which therefore shows whether it lives.
@@ -75,12 +76,15 @@ class NodeDriver:
         return (folder.control / shim.STARTED).exists()
 
     def unfinished_writes(self, folder: Folder) -> UnfinishedWrites:
-        unfinished = UnfinishedWrites(*shim.read(f"{folder.control / shim.UNFINISHED}") or ())
-        with suppress(FileNotFoundError):
-            alive_at = (folder.control / write_watch.ALIVE).stat().st_mtime
-            if alive_at < psutil.boot_time() and not (folder.control / shim.RESULT).exists():
-                return unfinished._replace(since=min(unfinished.since, alive_at - _UNWRITTEN_S))
-        return unfinished
+        """Until the shim has seen the job end, it cannot vouch for changes since its last look."""
+        unseen_since = inf
+        if not (folder.control / shim.RESULT).exists():
+            unseen_since = 0
+            with suppress(FileNotFoundError):
+                unseen_since = (folder.control / write_watch.ALIVE).stat().st_mtime
+            unseen_since -= _UNWRITTEN_S * (unseen_since < psutil.boot_time())
+        seen = UnfinishedWrites(*shim.read(f"{folder.control / shim.UNFINISHED}") or ())
+        return seen._replace(since=min(seen.since, unseen_since))
 
     def status(self, folder: Folder) -> Status:
         if self._shim_lives(folder):

@@ -22,10 +22,10 @@ from psij.executors.batch.slurm import SlurmExecutorConfig
 from gpubroker.errors import CannotStart, InvalidInput
 from gpubroker.executor import containers, environment, log_ring
 from gpubroker.executor.accounts import name_of
-from gpubroker.executor.checkpoints import UnfinishedWrites
 from gpubroker.executor.drivers.slurm_script import as_exports, script_for
 from gpubroker.executor.privileges import Account
 from gpubroker.executor.state_dir import VARIABLES, Folder, text_of
+from gpubroker.executor.wholeness import UnfinishedWrites
 from gpubroker.private_files import write_private
 from gpubroker.protocol.sync import Status
 
