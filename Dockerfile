@@ -1,4 +1,4 @@
-FROM python:3.13-slim
+FROM python:3.15-slim
 
 COPY . /src
 RUN pip install --no-cache-dir -c /src/constraints.txt /src \

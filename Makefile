@@ -10,8 +10,9 @@ install: .venv/installed
 demo: .venv/installed
 	@$(BIN)/gpubroker demo
 
+# The tests start hundreds of processes, which must not each compile the source.
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses=2 $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses=2 $(ARGS)
 
 # TRACE is the directory that holds the Alibaba trace's CSV files.
 TRACE ?= $(wildcard ../shared/data/alibaba-gpu-v2023)
@@ -27,10 +28,10 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(NO_SERVERS) $(BIN)/mypy
 	$(BIN)/lint-imports
-	$(NO_SERVERS) $(BIN)/python -W ignore::RuntimeWarning manage.py makemigrations --check --dry-run
+	$(NO_SERVERS) $(BIN)/python -W ignore::RuntimeWarning manage.py makemigrations --check --dry-run --skip-checks
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gpubroker needs Python 3.11 or newer; try make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 15) and "gpubroker needs Python 3.15 or newer; try make PYTHON=python3.15")'
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/python

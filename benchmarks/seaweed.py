@@ -69,7 +69,7 @@ class Seaweed:
             if not self.s3.list_buckets()["Buckets"]:
                 self.s3.create_bucket(Bucket=BUCKET)
             self.s3.put_object(Bucket=BUCKET, Key="ready", Body=b"ready")
-        except (BotoCoreError, ClientError):
+        except BotoCoreError, ClientError:
             return False
         return True
 

@@ -15,10 +15,13 @@ import msgspec
 import psutil
 import psycopg
 import typer
+lazy import django
 
 from benchmarks import harness, large_fleet
 from benchmarks.stack import Connection, fresh_broker
 from broker.stack.local import LocalStack
+lazy from broker import tasks
+lazy from broker.brokerage.passes import run_pass
 
 _PROJECTS = [f"project-{i}" for i in range(20)]
 _sessions: dict[tuple[str, str], str] = {}  # by site and node
@@ -259,12 +262,7 @@ def _tasks(stack: LocalStack, api: Connection) -> None:
     os.environ.update(
         stack.env, DJANGO_SETTINGS_MODULE="broker.settings", GPUBROKER_LOG_LEVEL="ERROR"
     )
-    import django
-
     django.setup()
-    from broker import tasks
-    from broker.brokerage.passes import run_pass
-
     _time("a pass in which nothing can move", run_pass, warm_ups=2)
     taken = []
     for _ in range(5):

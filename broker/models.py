@@ -8,7 +8,7 @@ from sites.models import Site
 
 
 class TokenQuerySet(models.QuerySet["Token"]):
-    def visible_to(self, caller: Caller) -> "TokenQuerySet":
+    def visible_to(self, caller: Caller) -> TokenQuerySet:
         own = Q(user=caller.user_id or 0) | Q(site__in=caller.managed_site_ids)
         return self if caller.is_admin else self.filter(own)
 

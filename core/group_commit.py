@@ -7,15 +7,11 @@ caller goes on, so nothing is stale and nothing is promised early.
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import Generic, TypeVar
 
 from django.db import connection
 
-T = TypeVar("T")
-R = TypeVar("R")
 
-
-class _Group(Generic[T, R]):
+class _Group[T, R]:
     def __init__(self) -> None:
         self.items: list[T] = []
         self.results: Sequence[R] = ()
@@ -24,7 +20,7 @@ class _Group(Generic[T, R]):
         self.unfinished.acquire()
 
 
-class GroupCommit(Generic[T, R]):
+class GroupCommit[T, R]:
     def __init__(self, do_all: Callable[[Sequence[T]], Sequence[R]]) -> None:
         self._do_all = do_all
         self._next = _Group[T, R]()

@@ -7,15 +7,12 @@ arrays on the way out.
 import time
 from collections.abc import Hashable
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import msgspec
 import psycopg
 from django.db import DEFAULT_DB_ALIAS, connection
 from django.db.models import Model
-
-T = TypeVar("T")
-M = TypeVar("M", bound=Model)
 
 # A plan made for an empty table is a poor one after a burst, and statistics are slow to say so.
 _PLAN_KEPT_S = 5
@@ -42,20 +39,20 @@ def run(query: str, *, prepare: bool = False, **params: Any) -> list[tuple[Any, 
         return cursor.fetchall() if cursor.description else []
 
 
-def records(kind: type[T], query: str, **params: Any) -> list[T]:
+def records[T](kind: type[T], query: str, **params: Any) -> list[T]:
     """The query's rows as structs, matched by column name."""
     [(text,)] = run(f"SELECT coalesce(json_agg(found), '[]')::text FROM ({query}) found", **params)
     found: list[T] = _decoder(cast(Hashable, kind)).decode(text)
     return found
 
 
-def instances(model: type[M], condition: str, **params: Any) -> list[M]:
+def instances[M: Model](model: type[M], condition: str, **params: Any) -> list[M]:
     """Model instances, where the ORM would take longer to write the query than it takes to run."""
     fields: Any = model._meta.concrete_fields
     columns = [field.attname for field in fields]
     query = f"SELECT {', '.join(columns)} FROM {model._meta.db_table} WHERE {condition}"
     return [
-        model.from_db(DEFAULT_DB_ALIAS, columns, list(map(_converted, fields, row)))
+        model.from_db(DEFAULT_DB_ALIAS, columns, list(map(_converted, fields, row, strict=True)))
         for row in run(query, prepare=True, **params)
     ]
 

@@ -21,6 +21,7 @@ from gpubroker.protocol.explanations import Explanation
 from gpubroker.protocol.files import FileSet
 from gpubroker.protocol.jobs import Job, JobDetail
 from gpubroker.transport import Transport
+lazy from gpubroker.files.selection import Selection
 
 __all__ = ["BrokerError", "Client", "Unreachable"]
 
@@ -107,8 +108,6 @@ class Client(Transport):
 
         What `.gitignore` lists is left out, with a warning in the log, unless `include_ignored`.
         """
-        from gpubroker.files.selection import Selection
-
         chosen = Selection(Path(source), exclude, include_ignored=include_ignored)
         if chosen.ignored:
             logger.warning("%s", chosen.ignored_in_words())

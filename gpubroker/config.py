@@ -81,7 +81,7 @@ def _saved() -> Iterator[Login]:
             yield Login(**json.loads(path.read_text()))
         except FileNotFoundError:
             continue
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             raise BrokerError(
                 f"{path} is damaged; delete it and run `gpubroker login`", 401
             ) from None
@@ -90,6 +90,6 @@ def _saved() -> Iterator[Login]:
 def _is_running(announcement: Path) -> bool:
     try:
         os.kill(int(announcement.stem.removeprefix("stack-")), 0)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False
     return True

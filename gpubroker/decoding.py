@@ -4,14 +4,13 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from datetime import datetime
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, inspect
 
 from gpubroker.errors import InvalidInput, unknown
 
-T = TypeVar("T")
 MOST_VALUES = 3_000_000
 
 # Names appear in URLs. PostgreSQL stores no NUL, and a line of output holds no control character.
@@ -65,7 +64,7 @@ def decode_json(text: str) -> Any:
         raise InvalidInput("the JSON is nested too deeply") from None
 
 
-def convert(data: object, kind: type[T], *, from_text: bool = False) -> T:
+def convert[T](data: object, kind: type[T], *, from_text: bool = False) -> T:
     """Check decoded JSON against a type, or with `from_text` the strings of a query."""
     try:
         return msgspec.convert(data, kind, strict=not from_text)
@@ -73,11 +72,11 @@ def convert(data: object, kind: type[T], *, from_text: bool = False) -> T:
         raise _reworded(str(error), kind) from None
 
 
-def convert_each(data: list[Any], kind: type[T], limit: int) -> list[T]:
+def convert_each[T](data: list[Any], kind: type[T], limit: int) -> list[T]:
     return read_each(data, lambda item: convert(item, kind), limit)
 
 
-def read_each(data: list[Any], read: Callable[[Any], T], limit: int) -> list[T]:
+def read_each[T](data: list[Any], read: Callable[[Any], T], limit: int) -> list[T]:
     if not 1 <= len(data) <= limit:
         raise InvalidInput(f"send from 1 to {limit:,} items at a time, not {len(data):,}")
     results: list[T] = []

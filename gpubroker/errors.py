@@ -34,7 +34,7 @@ class InvalidInput(Refusal, ValueError):
     def __str__(self) -> str:
         return f"{self.field}: {self.message}" if self.field else self.message
 
-    def inside(self, parent: str | int) -> "InvalidInput":
+    def inside(self, parent: str | int) -> InvalidInput:
         """The same error, seen from the object or list that holds the field."""
         prefix = f"[{parent}]" if isinstance(parent, int) else parent
         separator = "." if self.field and not self.field.startswith("[") else ""

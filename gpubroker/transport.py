@@ -117,6 +117,6 @@ def refusal_in(body: bytes, status: int, reason: str | None, host: str) -> Broke
     try:
         cause = msgspec.json.decode(body)["error"]
         message, field = cause["message"], cause["field"]
-    except (ValueError, KeyError, TypeError, msgspec.DecodeError):
+    except ValueError, KeyError, TypeError, msgspec.DecodeError:
         message, field = f"{host} answered {status} {reason}", None
     return (Unreachable if status in _NOT_NOW else BrokerError)(message, status, field)

@@ -80,10 +80,10 @@ class ForAdministrators(ScopedAdmin):
         request.settings_before = thing and journal.settings_of(thing)
         return thing
 
-    def log_addition(self, request: HttpRequest, obj: Any, message: Any) -> None:
+    def log_addition(self, request: HttpRequest, obj: Any, message: Any) -> Any:
         journal.record_edit(Actor(request.user.get_username()), obj, None)
 
-    def log_change(self, request: Any, obj: Any, message: Any) -> None:
+    def log_change(self, request: Any, obj: Any, message: Any) -> Any:
         journal.record_edit(Actor(request.user.get_username()), obj, request.settings_before)
 
 
@@ -108,7 +108,7 @@ class ProjectAdmin(ForAdministrators):
 
 
 @admin.register(User)
-class UserAdmin(ForAdministrators, auth_admin.UserAdmin):  # type: ignore[type-arg, misc]
+class UserAdmin(ForAdministrators, auth_admin.UserAdmin):  # type: ignore[type-arg]
     form = unfold.forms.UserChangeForm
     add_form = unfold.forms.UserCreationForm
     change_password_form = unfold.forms.AdminPasswordChangeForm

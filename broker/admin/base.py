@@ -7,6 +7,7 @@ from typing import Any
 import unfold.admin
 from django import forms
 from django.contrib import admin, messages
+from django.contrib.admin import ActionLocation, options
 from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
 from django.core.exceptions import BadRequest
 from django.db import transaction
@@ -73,14 +74,14 @@ class SiteFilter(admin.SimpleListFilter):
         return queryset.filter(**{self.path: chosen}) if is_known else queryset.none()
 
 
-class ScopedAdmin(unfold.admin.ModelAdmin):  # type: ignore[misc]
+class ScopedAdmin(unfold.admin.ModelAdmin):
     """Read-only by default: changes are `object_actions`, which call what the API calls."""
 
     site_path = "site"
     has_pages = True  # each thing has one of its own
     object_actions: Sequence[Action] = ()
     allowed_lookups: Sequence[str] = ()
-    change_form_outer_before_template = "broker/panels.html"
+    change_form_outer_before_template = "broker/panels.html"  # type: ignore[assignment]
     list_per_page = 50
     show_full_result_count = False
     show_facets = admin.ShowFacets.NEVER
@@ -148,7 +149,9 @@ class ScopedAdmin(unfold.admin.ModelAdmin):  # type: ignore[misc]
         own = path("do/<slug:name>/", self.admin_site.admin_view(self.action_view), name=name)
         return [own, *super().get_urls()]
 
-    def get_actions(self, request: HttpRequest) -> dict[str, Any]:
+    def get_actions(
+        self, request: HttpRequest, action_location: ActionLocation = ActionLocation.CHANGE_LIST
+    ) -> dict[str, Any]:
         def ask(name: str) -> Callable[..., HttpResponse | None]:
             def go_to_form(
                 _: Any, request: HttpRequest, rows: QuerySet[Any]
@@ -161,7 +164,13 @@ class ScopedAdmin(unfold.admin.ModelAdmin):  # type: ignore[misc]
 
             return go_to_form
 
-        return {a.name: (ask(a.name), a.name, a.label) for a in self.object_actions if a.in_bulk}
+        return {
+            each.name: options.Action(
+                ask(each.name), each.name, each.label, each.label, [action_location]
+            )
+            for each in self.object_actions
+            if each.in_bulk and action_location == ActionLocation.CHANGE_LIST
+        }
 
     def action_view(self, request: HttpRequest, name: str) -> HttpResponse:
         action = next((each for each in self.object_actions if each.name == name), None)

@@ -2,7 +2,6 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
-from typing import TypeVar
 
 import msgspec
 from django.db.models import Max, Sum
@@ -20,7 +19,6 @@ from jobs.models import Job
 from sites.gpu_counts import STATES, by_site_and_model
 from sites.models import Site
 
-K = TypeVar("K")
 Counts = Counter[str]  # GPUs by state
 
 _CHARTED = timedelta(days=1)
@@ -77,7 +75,9 @@ def _gpu_tables(counts: dict[tuple[int, str], Counts]) -> Iterator[Panel]:
     yield _gpu_table("site", by_site, site_cell)
 
 
-def _gpu_table(noun: str, counts: Mapping[K, Counts], first_cell: Callable[[K], object]) -> Panel:
+def _gpu_table[K](
+    noun: str, counts: Mapping[K, Counts], first_cell: Callable[[K], object]
+) -> Panel:
     largest = sorted(counts.items(), key=lambda item: -item[1].total())[:_MOST_ROWS]
     rows = [
         [

@@ -15,7 +15,9 @@ _WINDOW = timedelta(minutes=15)
 _MOST_BY_BOTH, _MOST_BY_ADDRESS, _MOST_BY_NAME = 5, 50, 100
 
 
-class LimitedLoginForm(AuthenticationForm):  # type: ignore[misc]
+class LimitedLoginForm(AuthenticationForm):
+    request: Any
+
     def clean(self) -> Any:
         username, address = self.cleaned_data.get("username", ""), _address(self.request)
         # Counted before the password is tried, so that parallel guesses count too.

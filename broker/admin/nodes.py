@@ -1,7 +1,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from django.contrib import admin
 from django.db.models import Prefetch, QuerySet
@@ -130,7 +130,7 @@ class NodeAdmin(ScopedAdmin):
         yield replace(journal_panel(Entry.objects.filter(node_id=node.pk)), half=True)
 
     def _gpus(self, node: Node) -> Panel:
-        shown: GpuAdmin = self.admin_site.get_model_admin(Gpu)
+        shown = cast(GpuAdmin, self.admin_site.get_model_admin(Gpu))
         rows = []
         for gpu in node.gpus.order_by("position").prefetch_related("gpu_class", "status", CLAIMS):
             known, verb = gpu.gpu_class.value, "restore" if gpu.withdrawn_reason else "withdraw"

@@ -4,23 +4,21 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern, path
 from unfold.sites import UnfoldAdminSite
 
+lazy from broker.admin.front_page import front_page
+lazy from broker.admin.match import match_page
+lazy from broker.admin.scope import may_use_admin
 
-class BrokerAdminSite(UnfoldAdminSite):  # type: ignore[misc]
-    """Its pages are imported late, because Django builds this before it loads any model."""
+
+class BrokerAdminSite(UnfoldAdminSite):
+    """Its pages are imported lazily, because Django builds this before it loads any model."""
 
     def has_permission(self, request: HttpRequest) -> bool:
-        from broker.admin.scope import may_use_admin
-
         return may_use_admin(request.user)
 
     def extra_urls(self) -> list[URLPattern]:
-        from broker.admin.match import match_page
-
         return [path("match/", self.admin_view(match_page), name="match")]
 
-    def index(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        from broker.admin.front_page import front_page
-
+    def index(self, request: HttpRequest, extra_context: Any = None) -> Any:
         return front_page(request)
 
     def login(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:

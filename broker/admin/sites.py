@@ -73,7 +73,7 @@ class SiteAdmin(ScopedAdmin):
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return True
 
-    def save_model(self, request: HttpRequest, obj: Site, form: Any, change: bool) -> None:
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         names = form.changed_data if change else form.cleaned_data
         fields = {name: form.cleaned_data[name] for name in names if name != "reason"}
         obj.pk = save_site(

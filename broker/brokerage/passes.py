@@ -38,7 +38,7 @@ def run_pass(budget_s: float = inf) -> PassResult:
         began = time.monotonic()
         try:
             batch = _run_batch(cautiously=False)
-        except (DataError, IntegrityError):
+        except DataError, IntegrityError:
             logger.exception("the database refused a plan")
             batch = _run_batch(cautiously=True)
         placed += batch.placed

@@ -2,18 +2,17 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import fmean, stdev
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import Annotated
 
 import typer
+lazy from rich.console import Console
+lazy from rich.progress import Progress
 
 from broker.cli.stack import PANEL
 from gpubroker.cli.output import AsJson, print_json, print_table, say
 from gpubroker.errors import InvalidInput
-
-if TYPE_CHECKING:
-    from broker.simulation.replay import Run
-
-T = TypeVar("T")
+lazy from broker.simulation import replay, trace
+lazy from broker.simulation.replay import Run
 
 commands = typer.Typer()
 
@@ -37,11 +36,6 @@ def simulate(
 
     By default jobs arrive shuffled and never leave, and one that does not fit is dropped.
     """
-    from rich.console import Console
-    from rich.progress import Progress
-
-    from broker.simulation import replay, trace
-
     if speedup != 1 and not timed:
         raise InvalidInput("--speedup needs --timed")
     node_list = _read(nodes, trace.read_nodes)
@@ -69,14 +63,14 @@ def simulate(
     say(f"\nMean allocation {when}: {fmean(allocations):.2f}% of GPUs{spread}")
 
 
-def _read(file: Path, reader: Callable[[bytes], T]) -> T:
+def _read[T](file: Path, reader: Callable[[bytes], T]) -> T:
     try:
         return reader(file.read_bytes())
     except InvalidInput as error:
         raise InvalidInput(f"{file}: {error}") from None
 
 
-def _row(run: "Run") -> list[object]:
+def _row(run: Run) -> list[object]:
     waits = "none: dropped"
     if run.wait_median_s is not None:
         waits = (

@@ -7,16 +7,19 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
+lazy from tempfile import TemporaryDirectory
 
 import typer
+lazy from django.core.management import execute_from_command_line
 
 from broker.stack import DEFAULT_DATA_DIR
 from broker.stack.roles import Role, become
 from gpubroker.cli.output import remark, say
-
-if TYPE_CHECKING:
-    from broker.stack.local import LocalStack
+lazy from broker.demo.story import run_demo
+lazy from broker.stack.backups import back_up
+lazy from broker.stack.local import LocalStack, environment_of
+lazy from gpubroker import config
 
 commands = typer.Typer()
 PANEL = "Running the broker"
@@ -58,9 +61,6 @@ def backup(
     file: Annotated[Path, typer.Argument(dir_okay=False)], data_dir: DataDir = DEFAULT_DATA_DIR
 ) -> None:
     """Write all the data of a running `up` to one file, for `up --restore`."""
-    from broker.stack.backups import back_up
-    from broker.stack.local import environment_of
-
     file.parent.stat()
     keys = back_up(environment_of(data_dir), file)
     remark(f"Wrote {file}, and {keys}, which opens people's secrets in it. Keep the two apart.")
@@ -69,10 +69,6 @@ def backup(
 @commands.command(rich_help_panel=PANEL)
 def demo(port: Port = 0) -> None:
     """Start a throwaway broker with a simulated fleet, and show where some jobs go."""
-    from tempfile import TemporaryDirectory
-
-    from broker.demo.story import run_demo
-
     # The demo's sites and jobs must never land in a real broker's database.
     for variable in ("DATABASE_URL", "REDIS_URL", "GPUBROKER_FILE_STORE"):
         os.environ.pop(variable, None)
@@ -91,10 +87,6 @@ def demo(port: Port = 0) -> None:
 )
 def manage(context: typer.Context, data_dir: DataDir = DEFAULT_DATA_DIR) -> None:
     """Run a Django management command against the running stack, or the servers in DATABASE_URL."""
-    from django.core.management import execute_from_command_line
-
-    from broker.stack.local import environment_of
-
     if "GPUBROKER_SECRET_KEY" not in os.environ or data_dir != DEFAULT_DATA_DIR:
         os.environ.update(environment_of(data_dir))
     os.environ["DJANGO_SETTINGS_MODULE"] = "broker.settings"
@@ -124,10 +116,7 @@ class _Stopped(BaseException):
 @contextmanager
 def _running(
     data_dir: Path, host: str, port: int, backup: Path | None = None, rotate_key: bool = False
-) -> Iterator["LocalStack"]:
-    from broker.stack.local import LocalStack
-    from gpubroker import config
-
+) -> Iterator[LocalStack]:
     def ignore_signals() -> None:
         for number in _STOP_SIGNALS:
             signal.signal(number, signal.SIG_IGN)
@@ -153,7 +142,7 @@ def _running(
         raise typer.Exit from None
 
 
-def _serve(stack: "LocalStack") -> None:
+def _serve(stack: LocalStack) -> None:
     password = stack.data_dir / "admin.password"
     login = f"user admin, password in {password}" if password.exists() else "logins are as before"
     say(

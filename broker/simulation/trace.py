@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from msgspec import Meta, Struct, structs
 
@@ -18,7 +18,6 @@ from jobs.requirements.request import JobRequest, requirement_of
 from jobs.requirements.requirement import Requirement
 from jobs.requirements.structured import GpuRequest
 
-S = TypeVar("S", bound=Struct)
 Count = Annotated[int, Meta(ge=0, le=MOST_GPUS_PER_NODE)]
 Milli = Annotated[int, Meta(ge=0, le=10**9)]
 Seconds = Annotated[float, Meta(ge=0, le=1e12)]
@@ -120,7 +119,7 @@ def _job(pod: _Pod) -> TraceJob:
     return TraceJob(pod.name, request, requirement_of(request), gpus, pod.creation_time, runs_for_s)
 
 
-def _rows(data: bytes, kind: type[S]) -> Iterator[tuple[str, S]]:
+def _rows[S: Struct](data: bytes, kind: type[S]) -> Iterator[tuple[str, S]]:
     text = decode_text(data)
     delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True)

@@ -6,6 +6,8 @@ import os
 import sys
 from pathlib import Path
 
+lazy import rattler
+
 from gpubroker.errors import Refusal
 
 POSTGRES_MAJOR = 17
@@ -45,8 +47,6 @@ def _cache_dir() -> Path:
 
 
 async def _install(packages: list[str], prefix: Path, cache: Path) -> None:
-    import rattler
-
     try:
         records = await rattler.solve(
             ["conda-forge"],

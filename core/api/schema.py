@@ -1,7 +1,7 @@
 """Puts msgspec's types into the OpenAPI schema."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from drf_spectacular.types import OpenApiTypes
@@ -9,8 +9,6 @@ from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_sche
 
 from core.api.failures import Failure
 from core.api.lists import page_schema
-
-View = TypeVar("View", bound=Callable[..., Any])
 
 _components: dict[str, Any] = {}
 
@@ -32,7 +30,7 @@ def page_of(kind: Any) -> dict[str, Any]:
     return page_schema(schema_of(list[kind]))
 
 
-def documented(
+def documented[View: Callable[..., Any]](
     *,
     takes: Any = None,
     gives: Any = None,

@@ -1,4 +1,4 @@
-from typing import Any, TypeVar
+from typing import Any
 
 from django.db.models import Model
 from rest_framework.serializers import ModelSerializer
@@ -6,10 +6,8 @@ from rest_framework.serializers import ModelSerializer
 from core import journal
 from gpubroker.errors import InvalidInput, unknown
 
-M = TypeVar("M", bound=Model)
 
-
-class StrictSerializer(ModelSerializer[M]):
+class StrictSerializer[M: Model](ModelSerializer[M]):
     """A misspelt field is an error, never ignored."""
 
     def to_internal_value(self, data: Any) -> Any:
@@ -23,7 +21,7 @@ class StrictSerializer(ModelSerializer[M]):
         return super().to_internal_value(data)
 
 
-class JournalledSerializer(StrictSerializer[M]):
+class JournalledSerializer[M: Model](StrictSerializer[M]):
     def save(self, **kwargs: Any) -> M:
         before = journal.settings_of(self.instance) if isinstance(self.instance, Model) else None
         thing = super().save(**kwargs)

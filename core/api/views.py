@@ -1,7 +1,7 @@
 """The base of every endpoint."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from django.db import IntegrityError, transaction
 from django.db.models import Model, QuerySet
@@ -17,15 +17,12 @@ from core.journal import Actor
 from gpubroker.decoding import Line, convert
 from gpubroker.errors import Conflict, in_field, quoted, unknown
 
-T = TypeVar("T")
-M = TypeVar("M", bound=Model)
 
-
-def query(request: Request, kind: type[T]) -> T:
+def query[T](request: Request, kind: type[T]) -> T:
     return convert(request.query_params.dict(), kind, from_text=True)
 
 
-class Endpoint(GenericViewSet[M]):
+class Endpoint[M: Model](GenericViewSet[M]):
     lookup_value_regex = "[^/]+"
     ordering = "id"
     noun = "item"

@@ -1,6 +1,7 @@
-"""The `gpubroker` command. Each command imports what it needs when it runs."""
+"""The `gpubroker` command. Its modules import lazily whatever only some commands need."""
 
 import sys
+lazy from importlib.metadata import entry_points
 
 import typer
 
@@ -44,8 +45,6 @@ def _add_server_commands(asked_for: str) -> None:
     """Only when they may be wanted, since looking for them would slow every command."""
     if asked_for not in (*_SERVER_COMMANDS, "--help"):
         return
-    from importlib.metadata import entry_points
-
     installed = entry_points(group="gpubroker.commands")
     for entry_point in installed:
         app.add_typer(entry_point.load())

@@ -2,6 +2,7 @@
 
 import sys
 from typing import Annotated
+lazy from datetime import UTC, datetime, timedelta
 
 import typer
 
@@ -10,6 +11,8 @@ from gpubroker.cli.connection import connect
 from gpubroker.cli.flag_values import given
 from gpubroker.cli.output import AsJson, print_json, print_table, say
 from gpubroker.protocol import path
+lazy from gpubroker import config
+lazy from gpubroker.client import Client
 
 commands = typer.Typer()
 PANEL = "Administration"
@@ -33,9 +36,6 @@ def login(
     as_json: AsJson = False,
 ) -> None:
     """Remember a broker and your token."""
-    from gpubroker import config
-    from gpubroker.client import Client
-
     token = token or _secret("Token")
     client = Client(url, token or "none", retry=False)
     me = client.call("GET", "me")
@@ -50,8 +50,6 @@ def login(
 @commands.command(rich_help_panel="Logging in")
 def logout() -> None:
     """Forget the remembered token. It stays valid until it is revoked."""
-    from gpubroker import config
-
     config.forget()
 
 
@@ -114,8 +112,6 @@ def add_token(
     as_json: AsJson = False,
 ) -> None:
     """Issue a token, and print it this once."""
-    from datetime import UTC, datetime, timedelta
-
     lasts = timedelta(seconds=min(flag_values.seconds(expires_in), 10**10)) if expires_in else None
     expires_at = None if lasts is None else datetime.now(UTC) + lasts
     issued = connect().call(

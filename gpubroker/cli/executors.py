@@ -11,7 +11,7 @@ import threading
 import time
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -19,13 +19,23 @@ from gpubroker.cli import flag_values
 from gpubroker.cli.imports import PANEL
 from gpubroker.cli.output import harmless, remark
 from gpubroker.errors import InvalidInput, in_field
-
-if TYPE_CHECKING:
-    from gpubroker.executor.accounts import Accounts
-    from gpubroker.executor.drivers import Driver
-    from gpubroker.executor.session import Session
-    from gpubroker.executor.state_dir import StateDir
-    from gpubroker.executor.sync_loop import SyncLoop
+lazy from gpubroker.decoding import Name, convert
+lazy from gpubroker.executor import allowance
+lazy from gpubroker.executor.accounts import Accounts, hide_token
+lazy from gpubroker.executor.agent import Agent
+lazy from gpubroker.executor.allocation_runner import Workplace
+lazy from gpubroker.executor.containers import working_runtimes
+lazy from gpubroker.executor.drivers import Driver
+lazy from gpubroker.executor.drivers.node import NodeDriver
+lazy from gpubroker.executor.drivers.slurm import SlurmDriver
+lazy from gpubroker.executor.hardware import Hardware
+lazy from gpubroker.executor.session import Session
+lazy from gpubroker.executor.state_dir import StateDir, machine_id
+lazy from gpubroker.executor.sync_loop import SyncLoop
+lazy from gpubroker.files.cache import CacheDirectory
+lazy from gpubroker.private_files import kept_secret
+lazy from gpubroker.protocol.sync import SessionRequest
+lazy from gpubroker.transport import Transport
 
 commands = typer.Typer()
 
@@ -106,14 +116,6 @@ def agent(
 
     INT or TERM stops the jobs, which are then tried elsewhere. HUP restarts only the agent.
     """
-    from gpubroker.decoding import Name, convert
-    from gpubroker.executor import allowance
-    from gpubroker.executor.accounts import Accounts
-    from gpubroker.executor.agent import Agent
-    from gpubroker.executor.containers import working_runtimes
-    from gpubroker.executor.drivers.node import NodeDriver
-    from gpubroker.executor.hardware import Hardware
-
     environment = dict(os.environ)
     accounts = Accounts(run_as or (), first_uid, trust_jobs=trust_jobs)
     batch_job_id = allowance.batch_job_id()
@@ -166,14 +168,10 @@ def gateway(
     keep_results: KeepResults = _KEEP_RESULTS,
 ) -> None:
     """Pass a site's jobs to its batch system. They run on while the gateway is stopped."""
-    from gpubroker.executor.accounts import Accounts
-
     accounts = Accounts(run_as or (), first_uid, trust_jobs=trust_jobs)
     session, state = _set_up(site, None, state_dir, accounts, allow_http)
     match scheduler:
         case BatchSystem.SLURM:
-            from gpubroker.executor.drivers.slurm import SlurmDriver
-
             driver = SlurmDriver(state.root / "attempts" / "psij", partition, account, gpu_vendor)
     loop = _loop(session, state, driver, accounts, cache_size, keep_results)
     received = _catch_signals(loop.changed)
@@ -187,18 +185,11 @@ def _set_up(
     site: str,
     node: str | None,
     chosen: Path | None,
-    accounts: "Accounts",
+    accounts: Accounts,
     allow_http: bool,
     *,
     pilot: bool = False,
-) -> tuple["Session", "StateDir"]:
-    from gpubroker.executor.accounts import hide_token
-    from gpubroker.executor.session import Session
-    from gpubroker.executor.state_dir import StateDir, machine_id
-    from gpubroker.private_files import kept_secret
-    from gpubroker.protocol.sync import SessionRequest
-    from gpubroker.transport import Transport
-
+) -> tuple[Session, StateDir]:
     handler = logging.StreamHandler()
     handler.setFormatter(_HarmlessFormatter("%(asctime)s %(message)s"))
     logging.getLogger("gpubroker").addHandler(handler)
@@ -227,17 +218,13 @@ def _set_up(
 
 
 def _loop(
-    session: "Session",
-    state: "StateDir",
-    driver: "Driver",
-    accounts: "Accounts",
+    session: Session,
+    state: StateDir,
+    driver: Driver,
+    accounts: Accounts,
     cache_size: str,
     keep_results: str,
-) -> "SyncLoop":
-    from gpubroker.executor.allocation_runner import Workplace
-    from gpubroker.executor.sync_loop import SyncLoop
-    from gpubroker.files.cache import CacheDirectory
-
+) -> SyncLoop:
     with in_field("--cache-size"):
         cache = CacheDirectory(state.root / "cache", flag_values.mib(cache_size) << 20)
     with in_field("--keep-results"):

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
+lazy import logging
 
 import typer
 
@@ -22,9 +23,8 @@ from gpubroker.cli.output import (
 )
 from gpubroker.cli.progress import progress_bar
 from gpubroker.errors import Refusal
-
-if TYPE_CHECKING:
-    from gpubroker.client import Client
+lazy from gpubroker.client import Client
+lazy from gpubroker.protocol.files import size_in_words
 
 commands = typer.Typer()
 files = typer.Typer(help="Send, list, fetch or delete stored files.", no_args_is_help=True)
@@ -114,8 +114,6 @@ def list_files(
     as_json: AsJson = False,
 ) -> None:
     """List your projects' uploads, outputs and checkpoints, newest first."""
-    from gpubroker.protocol.files import size_in_words
-
     client = connect()
     filters = {"project": project, "kind": kind, "job": job, "owner": owner}
     found = list(islice(client.files(**filters), limit + 1))
@@ -164,15 +162,13 @@ def delete_files(
     as_json: AsJson = False,
 ) -> None:
     """Delete stored files for good. Those that an unfinished job needs are refused."""
-    from gpubroker.protocol.files import size_in_words
-
     client = connect()
     freed = sum(client.delete_files(each) for each in dict.fromkeys(ids))
     print_json({"freed_bytes": freed}) if as_json else say(f"Freed {size_in_words(freed)}.")
 
 
 def upload(
-    client: "Client",
+    client: Client,
     source: Path,
     exclude: Sequence[str],
     include_ignored: bool,
@@ -185,8 +181,6 @@ def upload(
 
 
 def storage_of(project: dict[str, Any]) -> str:
-    from gpubroker.protocol.files import size_in_words
-
     quota = project["max_storage_mib"]
     limit = "" if quota is None else f" of {size_in_words(quota << 20)}"
     return size_in_words(project["stored_bytes"]) + limit
@@ -195,8 +189,6 @@ def storage_of(project: dict[str, Any]) -> str:
 @contextmanager
 def _notices() -> Iterator[list[str]]:
     """Says what the client would have logged."""
-    import logging
-
     said: list[str] = []
 
     def say_instead(record: logging.LogRecord) -> bool:

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from gpubroker.errors import InvalidInput, quoted
+lazy from gpubroker.formats.accelerators import parse_accelerator
+lazy from gpubroker.job_lists import read_jobs
 
 _UNIT_S = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 _UNIT_MIB = {"": 1, "m": 1, "g": 1024, "t": 1024**2}
@@ -47,14 +49,10 @@ def variables(assignments: list[str]) -> dict[str, str]:
 
 
 def accelerators(texts: list[str]) -> list[object]:
-    from gpubroker.formats.accelerators import parse_accelerator
-
     return list(map(parse_accelerator, texts))
 
 
 def jobs_in(file: Path) -> list[dict[str, Any]]:
-    from gpubroker.job_lists import read_jobs
-
     try:
         return read_jobs(sys.stdin.buffer.read() if file == Path("-") else file.read_bytes())
     except InvalidInput as error:

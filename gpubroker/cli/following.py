@@ -4,13 +4,10 @@ import codecs
 import re
 import sys
 import time
-from typing import TYPE_CHECKING
 
 from gpubroker.cli.output import ExitCode, print_json, remark
-
-if TYPE_CHECKING:
-    from gpubroker.client import Client
-    from gpubroker.protocol.jobs import Job
+lazy from gpubroker.client import Client
+lazy from gpubroker.protocol.jobs import Job
 
 _EXPLAINED_EVERY_S = 10
 _QUIET_S = 0.5  # most jobs have started by then, and need no commentary
@@ -19,7 +16,7 @@ _NO_AGENT_AFTER_S = 45
 _TERMINAL_CODE = re.compile(r"\x1b(?!\[[0-9;]*[mK])|[\x00-\x07\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f-\x9f]")
 
 
-def wait_for(client: "Client", ids: list[int], as_json: bool) -> int:
+def wait_for(client: Client, ids: list[int], as_json: bool) -> int:
     """The exit code of the first job that failed. With JSON, logs are left out."""
     jobs = []
     try:
@@ -41,7 +38,7 @@ def wait_for(client: "Client", ids: list[int], as_json: bool) -> int:
     return next((job.exit_code or ExitCode.JOB_DID_NOT_END for job in failed), 0)
 
 
-def print_log(client: "Client", job_id: int, *, follow: bool, silently: bool = False) -> None:
+def print_log(client: Client, job_id: int, *, follow: bool, silently: bool = False) -> None:
     """A pipe gets the bytes as they are. A terminal is not handed to whoever wrote the job."""
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     for data in client.logs(
@@ -55,7 +52,7 @@ def print_log(client: "Client", job_id: int, *, follow: bool, silently: bool = F
 
 
 class _Commentary:
-    def __init__(self, client: "Client", job_id: int) -> None:
+    def __init__(self, client: Client, job_id: int) -> None:
         self._client, self._job_id = client, job_id
         self._state, self._since, self._due_at = "", 0.0, 0.0
         self._said: object = None
@@ -87,7 +84,7 @@ class _Commentary:
         return line, line
 
 
-def _ending(job: "Job") -> str:
+def _ending(job: Job) -> str:
     hint = (
         f"; for its outputs, `gpubroker fetch {job.id}`" if job.outputs and job.assignment else ""
     )

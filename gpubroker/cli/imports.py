@@ -2,6 +2,7 @@ import select
 import sys
 from pathlib import Path
 from typing import Annotated, Any
+lazy import gzip
 
 import typer
 
@@ -42,8 +43,6 @@ def import_files(
     as_json: AsJson = False,
 ) -> None:
     """Take hardware from nvidia-smi, rocm-smi, amd-smi, Kubernetes, Slurm or CRIC."""
-    import gzip
-
     if node and len(files or ()) > 1:
         raise InvalidInput("--node names one node; with several files, each file's name is used")
     shared = {

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gpubroker.cli import files
 from gpubroker.errors import InvalidInput, quoted
-
-if TYPE_CHECKING:
-    from gpubroker.client import Client
+lazy from gpubroker.client import Client
+lazy from gpubroker.files.selection import Selection
 
 _Source = Path | dict[str, Any]  # files to send, or the field that names stored ones
 
@@ -31,7 +30,7 @@ class InputFlags:
         if len(self._sources) > 1:
             self._refuse_overlaps()
 
-    def fields(self, client: "Client", project: str | None) -> dict[str, Any]:
+    def fields(self, client: Client, project: str | None) -> dict[str, Any]:
         inputs = [
             {"path": path, "upload": files.upload(client, source, *self._rules, project)}
             if isinstance(source, Path)
@@ -47,8 +46,6 @@ class InputFlags:
 
     def _refuse_overlaps(self) -> None:
         """One would replace the other in the job's directory."""
-        from gpubroker.files.selection import Selection
-
         origins: dict[Path, Path] = {}
         for path, source in self._sources:
             if not isinstance(source, Path):

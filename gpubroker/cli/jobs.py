@@ -2,9 +2,11 @@
 
 import shlex
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
+lazy from datetime import datetime
 
 import typer
+lazy from msgspec import convert
 
 from gpubroker.cli import following
 from gpubroker.cli.connection import connect
@@ -18,9 +20,8 @@ from gpubroker.cli.output import (
     remark,
     say,
 )
-
-if TYPE_CHECKING:
-    from datetime import datetime
+lazy from gpubroker.protocol.explanations import Explanation
+lazy from gpubroker.protocol.jobs import Job
 
 commands = typer.Typer()
 PANEL = "Jobs"
@@ -38,10 +39,6 @@ def jobs(
     as_json: AsJson = False,
 ) -> None:
     """List jobs, newest first."""
-    from msgspec import convert
-
-    from gpubroker.protocol.jobs import Job
-
     filters = {"state": state, "site": site, "project": project, "submitter": submitter}
     found = list(islice(connect().pages("jobs", limit=min(limit + 1, 1000), **filters), limit + 1))
     if as_json:
@@ -129,10 +126,6 @@ def cancel(
 
 
 def print_explanation(answer: dict[str, Any]) -> None:
-    from msgspec import convert
-
-    from gpubroker.protocol.explanations import Explanation
-
     explanation, rows = convert(answer, Explanation), []
     say(("" if explanation.job_state else f"{explanation.verdict}: ") + explanation.summary)
     for site, (first, *rest) in explanation.why_by_site():
@@ -141,5 +134,5 @@ def print_explanation(answer: dict[str, Any]) -> None:
         print_table(["Site", "Verdict", "Why"], rows)
 
 
-def local_time(moment: "datetime") -> str:
+def local_time(moment: datetime) -> str:
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"

@@ -6,8 +6,13 @@ from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from itertools import zip_longest
 from typing import Annotated
+lazy import json
 
 import typer
+lazy import msgspec
+lazy from rich.console import Console
+lazy from rich.table import Column, Table
+lazy from rich.text import Text
 
 from gpubroker.errors import BrokerError, InvalidInput, Unreachable
 
@@ -64,10 +69,6 @@ def complain(text: object, about: str = "") -> None:
 
 
 def print_json(value: object) -> None:
-    import json
-
-    import msgspec
-
     print(json.dumps(msgspec.to_builtins(value), indent=2), flush=True)
 
 
@@ -78,14 +79,12 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
         lines = [list(headings), *cells]
         widths = [max(map(len, column)) for column in zip_longest(*lines, fillvalue="")]
         print(
-            "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines),
+            "\n".join(
+                "  ".join(map(str.ljust, line, widths, strict=True)).rstrip() for line in lines
+            ),
             flush=True,
         )
         return
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
-
     columns = (Column(heading, overflow="fold") for heading in headings)
     table = Table(*columns, box=None, pad_edge=False, header_style="bold")
     for row in cells:

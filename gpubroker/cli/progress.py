@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+lazy from rich import progress
+lazy from rich.console import Console
+
 _QUIET_S = 0.3
 
 
@@ -30,9 +33,6 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None] | None]:
 
 
 def _bar() -> Any:
-    from rich import progress
-    from rich.console import Console
-
     return progress.Progress(
         "{task.description}",
         progress.BarColumn(),

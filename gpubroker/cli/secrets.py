@@ -10,6 +10,7 @@ from gpubroker.cli.connection import connect
 from gpubroker.cli.jobs import PANEL
 from gpubroker.cli.output import AsJson, print_json, print_table, remark
 from gpubroker.errors import InvalidInput
+lazy from gpubroker.decoding import decode_text
 
 commands = typer.Typer()
 secret = typer.Typer(help="Set, list or delete your secrets.", no_args_is_help=True)
@@ -27,8 +28,6 @@ def set_secret(
     ] = False,
 ) -> None:
     """Store a secret for `submit --secret NAME`. The value is asked for, or read from a pipe."""
-    from gpubroker.decoding import decode_text
-
     if context.args or "=" in name:
         raise InvalidInput("give only the name: others can read a command line, and shells keep it")
     if from_env:

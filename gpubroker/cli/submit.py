@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -13,9 +13,7 @@ from gpubroker.cli.input_flags import InputFlags
 from gpubroker.cli.jobs import PANEL, print_explanation
 from gpubroker.cli.output import AsJson, ExitCode, print_json, remark, say
 from gpubroker.errors import InvalidInput
-
-if TYPE_CHECKING:
-    from gpubroker.client import Client
+lazy from gpubroker.client import Client
 
 commands = typer.Typer()
 
@@ -200,7 +198,7 @@ def _with_inputs(job: dict[str, Any], sent: dict[str, Any]) -> dict[str, Any]:
     return job | sent | both
 
 
-def _match(client: "Client", jobs: list[dict[str, Any]], as_json: bool) -> None:
+def _match(client: Client, jobs: list[dict[str, Any]], as_json: bool) -> None:
     explanations = [client.call("POST", "match", job, repeatable=True) for job in jobs]
     if as_json:
         print_json(explanations if len(jobs) > 1 else explanations[0])
@@ -210,7 +208,7 @@ def _match(client: "Client", jobs: list[dict[str, Any]], as_json: bool) -> None:
     raise typer.Exit(ExitCode.NEVER_FITS if never else 0)
 
 
-def _submit(client: "Client", jobs: list[dict[str, Any]], wait: bool, as_json: bool) -> None:
+def _submit(client: Client, jobs: list[dict[str, Any]], wait: bool, as_json: bool) -> None:
     submitted = client.submit_json(jobs if len(jobs) > 1 else jobs[0])
     ids = [job["id"] for job in (submitted if len(jobs) > 1 else [submitted])]
     if wait:

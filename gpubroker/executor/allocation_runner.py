@@ -43,7 +43,7 @@ class Workplace:
     accounts: Accounts
     cache: CacheDirectory
     keep_results_s: float
-    holding: set["AllocationRunner"] = field(default_factory=set)  # ended, but owing results
+    holding: set[AllocationRunner] = field(default_factory=set)  # ended, but owing results
 
 
 class _AskedToStop(Exception):

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import httpx
 import msgspec
@@ -10,8 +10,6 @@ import msgspec
 from gpubroker.errors import BrokerError, InvalidInput
 from gpubroker.executor.session import Session
 from gpubroker.files.remote import Progress, Remote
-
-T = TypeVar("T")
 
 _RETRY_AFTER_S = 1
 
@@ -25,14 +23,14 @@ class AttemptCalls:
     ) -> httpx.Response:
         return self._broker.send(method, f"{self._address}/{what}", data, query=query)
 
-    def get(self, what: str, kind: type[T]) -> T:
+    def get[T](self, what: str, kind: type[T]) -> T:
         return msgspec.json.decode(self.send("GET", what).content, type=kind)
 
     def files(self, progress: Progress, patience_s: float) -> Remote:
         return Remote(self._broker, f"{self._address}/files", progress, patience_s)
 
 
-def insist(call: Callable[[], T]) -> T:
+def insist[T](call: Callable[[], T]) -> T:
     """Through any outage. It raises only if the attempt is over there, or the call is refused."""
     while True:
         try:

@@ -110,5 +110,5 @@ def _answers(runtime: str) -> bool:
     command = [runtime, "--version" if runtime == "apptainer" else "info"]
     try:
         return subprocess.run(command, capture_output=True, timeout=10).returncode == 0
-    except (OSError, subprocess.TimeoutExpired):
+    except OSError, subprocess.TimeoutExpired:
         return False

@@ -99,7 +99,7 @@ class _ThroughHelper(JobDirectory):
             try:
                 _send(self._channel, call)
                 (result, failure), descriptors = _receive(self._channel)
-            except (OSError, EOFError):
+            except OSError, EOFError:
                 self._channel.close()
                 raise Refusal("the process that opens the job's files stopped answering") from None
         if failure:

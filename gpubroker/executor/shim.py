@@ -18,6 +18,8 @@ from functools import partial
 from math import inf
 from typing import Any
 
+lazy import psutil
+
 from gpubroker.executor.log_ring import LogWriter
 from gpubroker.executor.privileges import Account, become
 from gpubroker.executor.write_watch import WriteWatch
@@ -107,7 +109,7 @@ class Shim:
 
     def _spawn(
         self, secret_env: dict[str, str] | None = None, secret_input: str = ""
-    ) -> "subprocess.Popen[bytes]":
+    ) -> subprocess.Popen[bytes]:
         launch = self._launch
 
         def enter() -> None:
@@ -200,8 +202,6 @@ class Shim:
             os.killpg(self._job.pid, number)
         if not self._reap():
             return
-        import psutil
-
         for process in psutil.Process().children(recursive=True):
             with suppress(psutil.Error, ProcessLookupError):
                 if os.getpgid(process.pid) != self._job.pid:

@@ -135,7 +135,7 @@ class StateDir:
             folder.is_whole = stored == msgspec.json.encode(folder.assignment)
         except FileNotFoundError:
             pass  # half made, or half erased
-        except (OSError, ValueError, msgspec.DecodeError):
+        except OSError, ValueError, msgspec.DecodeError:
             folder.unreadable.add(_ASSIGNMENT)
         return folder
 

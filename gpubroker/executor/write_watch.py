@@ -7,6 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from math import inf
 
+lazy import psutil
+
 ALIVE = "alive"  # has the time of the last look
 
 _WRITING_WITHIN_S = 60  # a file that is open, and has not changed for this long, is only left open
@@ -59,8 +61,6 @@ class WriteWatch:
 
 
 def _being_written() -> list[int]:
-    import psutil
-
     inodes = set()
     for process in psutil.Process().children(recursive=True) if sys.platform == "linux" else ():
         with suppress(psutil.Error):

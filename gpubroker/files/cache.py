@@ -78,7 +78,7 @@ class PieceCache:
             with (self._directory.path / (self._prefix + digest)).open("rb", 0) as file:
                 yield from iter(partial(file.read, BLOCK_BYTES), b"")
 
-    def keeping(self, digest: str, blocks: Iterable[bytes]) -> Generator[bytes, None, None]:
+    def keeping(self, digest: str, blocks: Iterable[bytes]) -> Generator[bytes]:
         """The same blocks, which are kept as they pass."""
         draft = self._directory.path / f"draft-{uuid4().hex}"
         try:

@@ -5,6 +5,7 @@ import shutil
 import stat
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import suppress
+from itertools import batched
 from pathlib import Path
 
 from gpubroker.protocol.files import File, stays_inside
@@ -16,7 +17,7 @@ _TO_READ = os.O_RDONLY | os.O_NONBLOCK  # a FIFO must not hang us
 _TO_DRAFT = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
 
 # For each file in turn, a descriptor that lasts until the next is taken, or why there is none.
-Opening = Generator[int | OSError, None, None]
+Opening = Generator[int | OSError]
 
 
 class Directory:
@@ -67,8 +68,8 @@ class Directory:
         shutil.rmtree(directory)
 
     def _opening(self, names: Sequence[str], flags: int) -> Opening:
-        for start in range(0, len(names), OPENED_AT_ONCE):
-            opened = self.open_all(names[start : start + OPENED_AT_ONCE], flags)
+        for some in batched(names, OPENED_AT_ONCE, strict=False):
+            opened = self.open_all(some, flags)
             try:
                 yield from opened
             finally:

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from fnmatch import fnmatchcase
 from functools import partial
+from itertools import batched
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -80,9 +81,8 @@ class Download:
         if is_resumed or self._cache:
             take = partial(self._take_what_is_here, is_resumed=is_resumed)
             self._remote.in_parallel(take, list(self._missing), 2)
-        digests = list(self._missing)
-        for start in range(0, len(digests), LINKS_AT_ONCE):
-            self._remote.persist(partial(self._fetch_all, digests[start : start + LINKS_AT_ONCE]))
+        for digests in batched(list(self._missing), LINKS_AT_ONCE, strict=False):
+            self._remote.persist(partial(self._fetch_all, digests))
         placed = [(n, replace(file, path=f"{path}/{file.path}")) for n, file in chosen]
         self._directory.publish(self._id, placed)
 
@@ -92,7 +92,7 @@ class Download:
         if is_written or (self._cache and self._fill(digest, self._cache.read(digest))):
             self._note_done(digest)
 
-    def _fetch_all(self, digests: list[str]) -> None:
+    def _fetch_all(self, digests: Sequence[str]) -> None:
         wanted = {"digests": [digest for digest in digests if digest in self._missing]}
         links = self._remote.call(list[Link], "POST", f"{self._id}/links", wanted)
         self._remote.move_each(self._fetch, links)

@@ -5,15 +5,14 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from gpubroker.errors import BrokerError, Unreachable
 from gpubroker.protocol.files import Link
 from gpubroker.transport import Transport
-
-T = TypeVar("T")
+lazy from gpubroker.files import links  # urllib3 is slow to load
 
 # What is being done, and how many of how many bytes. It may raise, to end the transfer.
 Progress = Callable[[str, int, int], None]
@@ -44,7 +43,7 @@ class Remote:
         self._stage, self._done, self._total = "", 0, 0
         self._lock, self._has_failed = threading.Lock(), False
 
-    def call(
+    def call[T](
         self, kind: type[T], method: str, what: str, body: object = None, /, **query: Any
     ) -> T:
         address = f"{self._address}/{what}".rstrip("/")
@@ -61,8 +60,6 @@ class Remote:
         headers: Mapping[str, str] | None = None,
     ) -> Iterator[Iterator[bytes]]:
         """The body of the answer."""
-        from gpubroker.files import links  # most commands move no file, and urllib3 is slow to load
-
         url = link.url if link.is_direct else self._broker.url + link.url
         try:
             with links.following(method, url, content, link.headers | dict(headers or {})) as body:
@@ -76,7 +73,7 @@ class Remote:
                 raise Unreachable(error.message, error.status) from None
             raise
 
-    def persist(self, step: Callable[[], T], unless: type[Exception] | tuple[()] = ()) -> T:
+    def persist[T](self, step: Callable[[], T], unless: type[Exception] | tuple[()] = ()) -> T:
         """Repeat a step through an outage, until nothing has moved for too long."""
         pause_s = 0.05
         while True:
@@ -95,7 +92,7 @@ class Remote:
         threads = _THREADS_TO_STORE if links and links[0].is_direct else _THREADS_TO_BROKER
         self.in_parallel(lambda link: self.persist(lambda: move(link), LinkRefused), links, threads)
 
-    def in_parallel(self, work: Callable[[T], None], items: Sequence[T], threads: int) -> None:
+    def in_parallel[T](self, work: Callable[[T], None], items: Sequence[T], threads: int) -> None:
         """Stops at the first failure. Unlike a pool's, these threads never delay an exit."""
         waiting, failures = iter(items), list[BaseException]()
 

@@ -5,7 +5,6 @@ import hashlib
 import os
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 from gpubroker.errors import BrokerError, InvalidInput, Refusal, Unreachable
 from gpubroker.files.directory import Directory
@@ -24,9 +23,7 @@ from gpubroker.protocol.files import (
     size_in_words,
 )
 from gpubroker.protocol.sync import as_line
-
-if TYPE_CHECKING:
-    from gpubroker.files.selection import Selection
+lazy from gpubroker.files.selection import Selection
 
 _QUICK_TO_READ_BYTES = 256 << 20
 _MOST_READING_THREADS = 4
@@ -36,7 +33,7 @@ class EarlierFilesGone(Refusal):
     pass
 
 
-def upload(remote: Remote, chosen: "Selection", project: str | None) -> str:
+def upload(remote: Remote, chosen: Selection, project: str | None) -> str:
     """Returns the upload's id."""
     with Source(Directory(chosen.root), chosen.names) as source:
         for name, why in source.unreadable.items():

@@ -29,13 +29,13 @@ def outline(text: str | Raw) -> dict[str, Raw]:
         top: Any = json.decode(text, type=dict[str, Raw] | list[Raw])
         if isinstance(top, list):
             top = json.decode(top[0], type=dict[str, Raw]) if top else {}
-    except (DecodeError, RecursionError):
+    except DecodeError, RecursionError:
         return {}
     check_length(top)
     return {key.strip().lower(): value for key, value in top.items()}
 
 
-def records(data: object) -> list["Fields"]:
+def records(data: object) -> list[Fields]:
     """A list of objects, or one object that stands alone."""
     if isinstance(data, list):
         check_length(data)
@@ -68,11 +68,11 @@ class Fields:
     def is_object(self, key: str) -> bool:
         return isinstance(self._values.get(key), dict)
 
-    def child(self, key: str) -> "Fields":
+    def child(self, key: str) -> Fields:
         value = self._values.get(key)
         return Fields({} if value in _NOTHING else value, self._path_to(key))
 
-    def children(self, key: str) -> list["Fields"]:
+    def children(self, key: str) -> list[Fields]:
         value = self._values.get(key)
         if value in _NOTHING:
             return []

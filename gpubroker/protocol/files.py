@@ -51,7 +51,7 @@ class Manifest(Struct, frozen=True):
     def size(self) -> int:
         return sum(file.size for file in self.files)
 
-    def after(self, earlier: "Manifest | None") -> "Manifest":
+    def after(self, earlier: Manifest | None) -> Manifest:
         if not earlier:
             return self
         return Manifest(earlier.files + self.files, earlier.pieces + self.pieces)

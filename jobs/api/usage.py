@@ -58,6 +58,6 @@ def _moment(text: str | None, field: str) -> datetime | None:
         moment = datetime.fromisoformat(text)
         if moment.year >= 1970:
             return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         pass
     raise InvalidInput(f"{quoted(text)} is not like 2027-01-31 or 2027-01-31T12:00:00Z", field)

@@ -18,6 +18,7 @@ from django.core.files import File
 from django.core.files.storage import FileSystemStorage, Storage
 
 from gpubroker.errors import InvalidInput, NoRoom, NotYet
+lazy from jobs.files.buckets import BucketStore  # boto3 is slow to load
 
 logger = logging.getLogger(__name__)
 
@@ -176,8 +177,6 @@ def piece_key(project_id: int, digest: str, suffix: str) -> str:
 
 def store_at(location: str) -> Store:
     if location.startswith("s3://"):
-        from jobs.files.buckets import BucketStore  # boto3 is slow to load
-
         return BucketStore(location)
     if "://" in location:
         raise InvalidInput("give a directory, or an s3:// address", "GPUBROKER_FILE_STORE")

@@ -36,17 +36,17 @@ class Piece(models.Model):
 
 
 class FileSetQuerySet(models.QuerySet["FileSet"]):
-    def visible_to(self, caller: Caller) -> "FileSetQuerySet":
+    def visible_to(self, caller: Caller) -> FileSetQuerySet:
         own = Q(project__in=caller.projects.values()) | Q(owner=caller.user_id, kind="upload")
         return self if caller.is_admin else self.filter(own)
 
-    def stored(self) -> "FileSetQuerySet":
+    def stored(self) -> FileSetQuerySet:
         return self.filter(stored_at__isnull=False)
 
-    def uploads_of(self, user_id: int | None) -> "FileSetQuerySet":
+    def uploads_of(self, user_id: int | None) -> FileSetQuerySet:
         return self.stored().filter(kind=FileSet.Kind.UPLOAD, owner=user_id or 0)
 
-    def latest_first(self) -> "FileSetQuerySet":
+    def latest_first(self) -> FileSetQuerySet:
         """What an earlier attempt sends late does not displace a later attempt's."""
         return self.order_by("-attempt_id", "-stored_at")
 

@@ -25,20 +25,20 @@ _LOOSE: dict[str, Any] = {
 
 
 class JobQuerySet(models.QuerySet["Job"]):
-    def owned_by(self, caller: Caller) -> "JobQuerySet":
+    def owned_by(self, caller: Caller) -> JobQuerySet:
         return self if caller.is_admin else self.filter(project__in=caller.projects.values())
 
-    def unfinished(self) -> "JobQuerySet":
+    def unfinished(self) -> JobQuerySet:
         return self.filter(state__in=(Job.State.PENDING, Job.State.ASSIGNED, Job.State.RUNNING))
 
-    def parked(self) -> "JobQuerySet":
+    def parked(self) -> JobQuerySet:
         return self.filter(parked_until__isnull=False)
 
-    def flagged(self) -> "JobQuerySet":
+    def flagged(self) -> JobQuerySet:
         live_in_batch = Allocation.objects.filter(ended_at=None, node=None)
         return self.filter(pk__in=live_in_batch.exclude(flagged_at=None).values("job"))
 
-    def visible_to(self, caller: Caller) -> "JobQuerySet":
+    def visible_to(self, caller: Caller) -> JobQuerySet:
         if caller.is_admin or not caller.managed_site_ids:
             return self.owned_by(caller)
         return self.owned_by(caller) | self.filter(site__in=caller.managed_site_ids)
@@ -110,7 +110,7 @@ class Job(models.Model):
 
 
 class DependencyQuerySet(models.QuerySet["Dependency"]):
-    def unfinished(self) -> "DependencyQuerySet":
+    def unfinished(self) -> DependencyQuerySet:
         return self.filter(job__finished_at=None)
 
 

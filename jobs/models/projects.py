@@ -26,7 +26,7 @@ def validate_model_quotas(value: object) -> None:
 
 
 class ProjectQuerySet(models.QuerySet["Project"]):
-    def visible_to(self, caller: Caller) -> "ProjectQuerySet":
+    def visible_to(self, caller: Caller) -> ProjectQuerySet:
         return self if caller.is_admin else self.filter(pk__in=caller.projects.values())
 
 

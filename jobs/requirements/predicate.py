@@ -20,7 +20,7 @@ class Mismatch(NamedTuple):
     since: float | None = None  # the time of a silent node's last report
 
     @classmethod
-    def of(cls, code: str, wanted: str, found: str | None, remark: str = "") -> "Mismatch":
+    def of(cls, code: str, wanted: str, found: str | None, remark: str = "") -> Mismatch:
         """For a value that may not have been reported."""
         return (
             cls(code, wanted, found) if found else cls(code, wanted, "unknown" + remark, "unknown")

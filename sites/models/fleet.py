@@ -33,7 +33,7 @@ _DURATION = [MinValueValidator(1), MaxValueValidator(10 * 365 * 86_400)]
 
 
 class SiteQuerySet(models.QuerySet["Site"]):
-    def visible_to(self, caller: Caller) -> "SiteQuerySet":
+    def visible_to(self, caller: Caller) -> SiteQuerySet:
         return self if caller.sees_every_site else self.filter(pk__in=caller.own_site_ids)
 
 
@@ -120,7 +120,7 @@ class Site(models.Model):
         changes.record(Topic.SITE, [self.pk])
 
     @classmethod
-    def named(cls, name: str) -> "Site | None":
+    def named(cls, name: str) -> Site | None:
         return next(iter(sql.instances(cls, "name = %(name)s", name=name)), None)
 
     @property
@@ -158,7 +158,7 @@ class Node(models.Model):
     def __str__(self) -> str:
         return self.name
 
-    def flags(self, gpus: Collection["Gpu"]) -> Iterator[Flag]:
+    def flags(self, gpus: Collection[Gpu]) -> Iterator[Flag]:
         """What is wrong with it."""
         if not self.status.is_live:
             yield "silent"

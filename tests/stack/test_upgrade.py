@@ -31,7 +31,7 @@ def keeps(new, old):
     if isinstance(old, dict):
         return all(key in new and keeps(new[key], value) for key, value in old.items())
     if isinstance(old, list):
-        return len(new) == len(old) and all(map(keeps, new, old))
+        return len(new) == len(old) and all(map(keeps, new, old, strict=True))
     if isinstance(old, bytes) and old.startswith(b"PK"):
         return unzipped(new) == unzipped(old) != {}
     return new == old

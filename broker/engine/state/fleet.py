@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -15,8 +15,6 @@ from broker.engine.state.kinds import Kinds
 from broker.engine.state.ledger import Ledger
 from broker.engine.state.node_classes import NodeClasses
 from broker.engine.state.places import Load, Numbers, Place, Table
-
-T = TypeVar("T")
 
 # Enough to find out whether a batch site that reports nothing works at all.
 UNMONITORED_GPUS = 8
@@ -65,7 +63,7 @@ class Fleet:
         self.cpu_job_room: Numbers = np.zeros(0)
         self._cache: dict[Hashable, Any] = {}
 
-    def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
+    def cached[T](self, key: Hashable, compute: Callable[[], T]) -> T:
         """Remember something until anything but a booking changes."""
         if key not in self._cache:
             if len(self._cache) > _MOST_CACHED:

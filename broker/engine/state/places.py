@@ -34,7 +34,7 @@ class Load:
         del self.bookings[booking.job_id]
         self._count(booking, -1)
 
-    def copy(self) -> "Load":
+    def copy(self) -> Load:
         return Load(dict(self.bookings), self.booked_mib.copy(), self.cpu_milli, self.memory_mib)
 
     def _count(self, booking: Booking, sign: int) -> None:
