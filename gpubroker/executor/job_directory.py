@@ -4,14 +4,17 @@ A job can turn any of its files into a link, so root must never open one by name
 under the job's account does that, and passes the open descriptors back.
 """
 
+import errno
 import json
 import os
 import socket
+import stat
 import subprocess
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -24,6 +27,7 @@ from gpubroker.files.directory import DRAFTS_PREFIX, OPENED_AT_ONCE, Directory, 
 from gpubroker.protocol.files import File
 
 _LONGEST_CALL_S = 300
+_LOADED_ON_FIRST_USE = ("array", "glob")  # by socket and pathlib
 
 
 class JobDirectory(Directory):
@@ -56,17 +60,21 @@ class JobDirectory(Directory):
         while waiting:
             path = self.root / (name := waiting.pop())
             try:
-                is_link = name != top and path.is_symlink()
-                if path.is_file() or (is_link and path.is_dir() and self.downward_link(name)):
+                is_link, mode = name != top and path.is_symlink(), path.stat().st_mode
+                is_directory = stat.S_ISDIR(mode)
+                if stat.S_ISREG(mode) or (is_link and is_directory and self.downward_link(name)):
                     yield name
-                elif path.is_dir() and not is_link:
+                elif is_directory and not is_link:
                     inside = sorted(os.listdir(path), reverse=True)  # noqa: PTH208
                     prefix = "" if name == "." else f"{name}/"
                     waiting += [prefix + n for n in inside if not n.startswith(DRAFTS_PREFIX)]
                 else:
                     remarks.append(f"{name!r} is left out: it is not a plain file")
-            except OSError:
-                yield name
+            except OSError as error:
+                if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+                    remarks.append(f"{name!r} is left out: it leads nowhere")
+                else:
+                    yield name
 
 
 class _ThroughHelper(JobDirectory):
@@ -153,6 +161,8 @@ def _parts_of(error: OSError) -> list[object]:
 def main() -> None:
     account, root = json.loads(sys.argv[1])
     channel, directory = socket.socket(fileno=0), JobDirectory(Path(root))
+    for name in _LOADED_ON_FIRST_USE:  # the job's account may not be able to read Python's files
+        import_module(name)
     become(Account(*account))
     while True:
         try:
