@@ -2,17 +2,21 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Linting loads the settings but reaches no server.
 NO_SERVERS := GPUBROKER_SECRET_KEY=unused DATABASE_URL='postgresql:///unused?host=/dev/null' REDIS_URL=unix:///dev/null
+# The tests start hundreds of processes, which must not each compile the source.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses=2
 
-.PHONY: install demo test lint bench chaos
+.PHONY: install demo test test-slow lint bench chaos
 
 install: .venv/installed
 
 demo: .venv/installed
 	@$(BIN)/gpubroker demo
 
-# The tests start hundreds of processes, which must not each compile the source.
 test: .venv/installed-dev
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses=2 $(ARGS)
+	$(PYTEST) -m 'not slow' $(ARGS)
+
+test-slow: .venv/installed-dev
+	$(PYTEST) -m slow $(ARGS)
 
 # TRACE is the directory that holds the Alibaba trace's CSV files.
 TRACE ?= $(wildcard ../shared/data/alibaba-gpu-v2023)

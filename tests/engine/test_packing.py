@@ -68,6 +68,7 @@ def test_a_backlog_that_cannot_move_is_not_looked_at_again():
 
 @needs_samples
 @pytest.mark.parametrize(("name", "target"), [("gpuspec33", 93.9), ("default", 95.2)])
+@pytest.mark.slow
 def test_the_alibaba_trace_is_packed_to_the_target(name, target):
     folder = SAMPLES / "alibaba-gpu-v2023"
     nodes = trace.read_nodes((folder / "openb_node_list_gpu_node.csv").read_bytes())

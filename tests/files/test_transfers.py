@@ -19,6 +19,7 @@ from tests.support.relay import Relay
 from tests.support.stack import GPUBROKER, Up, clean_environment, descendants, eventually, gpubroker
 
 SIZE = 8 * PIECE_BYTES
+IN_S3 = [pytest.param(name, marks=pytest.mark.slow) for name in ("s3", "s3 through the broker")]
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +28,7 @@ def s3():
         yield service
 
 
-@pytest.fixture(scope="module", params=["directory", "s3", "s3 through the broker"])
+@pytest.fixture(scope="module", params=["directory", *IN_S3])
 def broker(request, tmp_path_factory):
     """`front` is the relay to the web server, and `wire` the one that a client's bytes cross."""
     with ExitStack() as undo:
@@ -202,7 +203,7 @@ def test_a_terminal_gets_a_progress_bar(broker, tmp_path):
     assert b"64.0/64.0 MiB" in shown
 
 
-@pytest.mark.parametrize("broker", ["s3"], indirect=True)
+@pytest.mark.parametrize("broker", IN_S3[:1], indirect=True)
 class TestWithS3:
     def test_results_wait_on_the_node_while_the_store_is_down(self, broker, client, site, tmp_path):
         site.agent()

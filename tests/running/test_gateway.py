@@ -19,6 +19,7 @@ from tests.support.stack import eventually, still_running
 PATH = f"/usr/sbin:{os.defpath}"
 pytestmark = [
     as_root,
+    pytest.mark.slow,
     pytest.mark.skipif(not shutil.which("slurmd", path=PATH), reason="Slurm is not installed"),
 ]
 

@@ -110,6 +110,7 @@ def test_what_cannot_be_read_and_cannot_be_replaced_is_kept(site):
     assert [out.read_text() for out in site.directory.glob("*/jobs/*/work/out")] == ["done\n"]
 
 
+@pytest.mark.slow
 def test_after_a_restore_no_id_is_given_out_again_and_the_agent_stops_the_unknown(
     node_directory, tmp_path
 ):

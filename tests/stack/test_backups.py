@@ -1,5 +1,6 @@
 import httpx
 import psycopg
+import pytest
 
 from broker.stack.local import environment_of
 from tests.support.files import attempt_path, store, store_results, unzipped
@@ -7,6 +8,7 @@ from tests.support.hardware import T4
 from tests.support.stack import Up, gpubroker
 
 
+@pytest.mark.slow
 def test_a_backup_restores_into_a_broker_that_carries_on(tmp_path):
     old_dir, file = tmp_path / "old", tmp_path / "backup.dump"
     with Up(old_dir) as old:

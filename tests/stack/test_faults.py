@@ -16,6 +16,7 @@ from tests.support.stack import descendants, eventually
 
 
 @pytest.mark.skipif(not shutil.which("flock"), reason="its jobs need flock")
+@pytest.mark.slow
 def test_a_short_run_of_chaos_passes_an_audit_that_can_fail(monkeypatch):
     for name in ("DATABASE_URL", "REDIS_URL", "GPUBROKER_SECRET_KEY"):
         monkeypatch.delenv(name)

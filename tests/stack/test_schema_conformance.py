@@ -2,12 +2,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.hardware import T4
 from tests.support.stack import Up
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_500_and_no_mismatch(tmp_path):
     with Up(tmp_path / "data") as up:
         up.site(nodes={"a": [T4]})

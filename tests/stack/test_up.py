@@ -9,6 +9,7 @@ from tests.support.hardware import T4
 from tests.support.stack import Up, descendants, eventually, gpubroker, still_running
 
 
+@pytest.mark.slow
 def test_data_and_token_outlast_a_stop_and_a_kill_that_leave_nothing_running(tmp_path):
     with Up(tmp_path) as first:
         first.site(nodes={"a": [T4]})

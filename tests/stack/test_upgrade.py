@@ -37,6 +37,7 @@ def keeps(new, old):
     return new == old
 
 
+@pytest.mark.slow
 def test_an_upgrade_as_the_manual_describes_it(installed, tmp_path, node_directory):
     release, backup = {"PYTHONPATH": f"{installed}"}, tmp_path / "backup"
     directory, processes = node_directory
