@@ -20,7 +20,7 @@ from broker.stack.processes import Child, stop_together, wait_until
 from broker.stack.roles import Role
 from broker.stack.servers import Postgres, RedisServer
 from gpubroker.errors import Refusal
-from gpubroker.private_files import kept_secret, write_private
+from gpubroker.private_files import is_there, kept_secret, write_private
 
 _ENVIRONMENT_FILE = "environment.json"
 _KEYS_FILE = "encryption.keys"
@@ -126,7 +126,7 @@ class LocalStack:
             if os.environ.get("GPUBROKER_ENCRYPTION_KEYS"):
                 raise Refusal("GPUBROKER_ENCRYPTION_KEYS is set, so put a new key first in that")
             keys.insert(0, secrets.token_urlsafe(48))
-        if self._backup and keys_beside(self._backup).exists():
+        if self._backup and is_there(keys_beside(self._backup)):
             keys += keys_beside(self._backup).read_text().split()
         if len(keys) > 1:
             write_private(file, "\n".join(keys) + "\n", durably=True)

@@ -16,7 +16,7 @@ from redis import Redis, RedisError
 from broker.stack.processes import Child, wait_until
 from broker.stack.programs import programs_dir
 from gpubroker.errors import Refusal
-from gpubroker.private_files import kept_secret, write_private
+from gpubroker.private_files import is_there, kept_secret, write_private
 
 _DATABASE_ACCOUNT = "gpubroker-db"
 _SETTINGS = [
@@ -39,7 +39,7 @@ class Postgres:
         account = _database_account() if os.geteuid() == 0 else None
         self._socket_dir.mkdir(0o700, exist_ok=True)
         _give(account, self._socket_dir)
-        if not self._home.exists():
+        if not is_there(self._home):
             self._initialise(account)
         server = self._child(
             account,

@@ -19,7 +19,7 @@ from gpubroker.executor.checkpoints import PeriodicSaver
 from gpubroker.executor.drivers import Driver
 from gpubroker.executor.held_results import Hold
 from gpubroker.executor.inputs import Inputs
-from gpubroker.executor.job_directory import JobDirectory, reached_as
+from gpubroker.executor.job_directory import SET_ASIDE, JobDirectory, reached_as
 from gpubroker.executor.log_forwarder import LogForwarder
 from gpubroker.executor.results import Owed, Results
 from gpubroker.executor.session import Session
@@ -76,7 +76,7 @@ class AllocationRunner:
             with suppress(BrokerError, InvalidInput, msgspec.DecodeError):  # it is over there
                 self.folder.mend(insist(lambda: self._calls.get("", Assignment)))
         try:
-            if not self._driver.was_launched(self.folder):
+            if not self._was_launched():
                 if not self.folder.is_whole:
                     raise CannotStart("the broker does not know it, or has given it up")
                 self._start()
@@ -113,6 +113,13 @@ class AllocationRunner:
             hold.keep_sending(self.folder, self._calls, self._results, self._log.masked)
         finally:
             self._workplace.holding.discard(self)
+
+    def _was_launched(self) -> bool:
+        """A wrong guess would erase the directory of a running job."""
+        while True:
+            with suppress(OSError):
+                return self._driver.was_launched(self.folder)
+            time.sleep(_RETRY_AFTER_S)
 
     def _start(self) -> None:
         folder, job = self.folder, self.folder.job
@@ -189,8 +196,10 @@ class AllocationRunner:
             )
             results.remarks.append(f"some results stay on the node for now, because {reason}")
             break
-        if results.was_cut_off and job.workdir:
+        if results.cut_off and job.workdir:
             with suppress(Refusal, CannotStart, OSError), self._directory() as own:
+                own.set_aside(results.cut_off)
+                results.remarks.append(f"the files in doubt now end in {SET_ASIDE}")
                 inputs = Inputs(self._calls, own, self._note_progress)
                 if inputs.put_in_place():
                     results.remarks.append("the last whole checkpoint is back in the workdir")

@@ -40,7 +40,7 @@ class PeriodicSaver:
         open_directory: Callable[[], AbstractContextManager[JobDirectory]],
         unfinished: Callable[[], UnfinishedWrites],
     ) -> None:
-        self.trouble = ""
+        self.trouble = self._lacking = ""
         self._job, self._calls = job, calls
         self._open_directory, self._unfinished = open_directory, unfinished
         self._saved: dict[str, Version] = {}
@@ -63,7 +63,8 @@ class PeriodicSaver:
             try:
                 with self._open_directory() as directory:
                     self._save(directory)
-                self.trouble, pause_s, failures = "", every_s, 0
+                self.trouble = self._lacking and f"its checkpoint lacks unreadable {self._lacking}"
+                pause_s, failures = every_s, 0
             except _JobEnded:
                 return
             except Exception as error:  # the job goes on, and so must the saving
@@ -90,6 +91,7 @@ class PeriodicSaver:
             manifest = sending.describe(remote, source, with_times(source), kind="checkpoint")
             sending.send(remote, source, manifest, kind="checkpoint")
             self._saved = source.versions
+            self._lacking = ", ".join(source.barred[:3])
 
     def _go_on(self, *_: object) -> None:
         if self._has_ended.is_set():

@@ -24,7 +24,10 @@ from msgspec.structs import astuple
 from gpubroker.errors import Refusal
 from gpubroker.executor.privileges import Account, become
 from gpubroker.files.directory import DRAFTS_PREFIX, OPENED_AT_ONCE, Directory, close_all
+from gpubroker.private_files import is_there
 from gpubroker.protocol.files import File
+
+SET_ASIDE = ".set-aside"
 
 _LONGEST_CALL_S = 300
 _LOADED_ON_FIRST_USE = ("array", "glob")  # by socket and pathlib
@@ -34,7 +37,22 @@ class JobDirectory(Directory):
     def matching(self, patterns: list[str], most: int) -> tuple[list[str], list[str]]:
         """The names of the files that the patterns cover, and remarks on what is not among them."""
         remarks: list[str] = []
-        return list(islice(self._distinct(patterns, remarks), most)), remarks
+        is_there(self.root)  # a lost mount must not pass for an empty directory
+        names = list(islice(self._distinct(patterns, remarks), most))
+        # One pattern may have kept a link, and another have followed it.
+        followed = {name[:n] for name in names for n, each in enumerate(name) if each == "/"}
+        return [name for name in names if name not in followed], remarks
+
+    def set_aside(self, names: list[str]) -> None:
+        for name in names:
+            (self.root / name).replace(self.root / f"{name}{SET_ASIDE}")
+
+    def publish(self, set_id: int, files: Iterable[tuple[int, File]]) -> None:
+        """A checkpoint's link may take the place of an input's directory."""
+        files = list(files)
+        links = (file.path for _, file in files if file.link)
+        self.set_aside([n for n in links if (self.root / n).is_dir(follow_symlinks=False)])
+        super().publish(set_id, files)
 
     def _distinct(self, patterns: list[str], remarks: list[str]) -> Iterator[str]:
         seen = set()
@@ -95,6 +113,9 @@ class _ThroughHelper(JobDirectory):
 
     def prepare_drafts(self, set_id: int) -> bool:
         return bool(self._call("prepare_drafts", set_id)[0])
+
+    def set_aside(self, names: list[str]) -> None:
+        self._call("set_aside", names)
 
     def downward_link(self, name: str) -> str:
         return f"{self._call('downward_link', name)[0]}"

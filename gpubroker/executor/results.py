@@ -46,7 +46,7 @@ class Results:
         progress: Progress,
     ) -> None:
         self.owed, self.remarks = owed, list[str]()
-        self.was_cut_off = self.is_hopeless = False
+        self.cut_off, self.is_hopeless = list[str](), False
         self._job, self._open_directory, self._unfinished = job, open_directory, unfinished
         self._new_remote = partial(calls.files, progress, _PATIENCE_S)
         self._manifests: dict[int, Manifest] = {}  # so that a later try need not read it all again
@@ -68,7 +68,9 @@ class Results:
         return "; ".join(dict.fromkeys(map(str, troubles)))
 
     def _send(self, kind: ResultKind, directory: JobDirectory) -> None:
-        if (listed := self.owed.files[kind]) is None:
+        listed = self.owed.files[kind]
+        is_first_try = listed is None
+        if listed is None:
             names, remarks = directory.matching(getattr(self._job, kind), MOST_FILES + 1)
             self.remarks += [f"{kind}: {remark}" for remark in remarks]
         else:
@@ -86,23 +88,19 @@ class Results:
                 left_out[name] = f"and the rest are past the limit of {MOST_FILES:,} files"
             if kind == "outputs":
                 self._send_outputs(source, left_out, listed)
-            else:
-                self._send_checkpoint(source, left_out)
+            elif source.files and left_out.keys() <= {*source.barred * is_first_try}:
+                self._send_checkpoint(source)
         for name, why in left_out.items():
             more = f", and {len(left_out) - 1:,} more are left out" * (len(left_out) > 1)
             error = _Replaced if set(left_out.values()) == {_REPLACED} else FileChanged
             raise error(name, why + more)
 
-    def _send_checkpoint(self, source: Source, left_out: dict[str, str]) -> None:
-        """All of it or none, since a program may not notice that a part is missing."""
-        for name in source.barred:
-            self.remarks.append(f"checkpoint: {name} {left_out.pop(name)}")
-        if left_out or not source.files:
-            return
+    def _send_checkpoint(self, source: Source) -> None:
+        """It lacks at most what the job could not have read back. That stays owed."""
         in_doubt = cut_short(source, self._unfinished)
         set_id = self._offer("cut_off" if in_doubt else "checkpoint", source, with_times(source))
         if in_doubt:
-            self.was_cut_off = True
+            self.cut_off = in_doubt
             self.remarks.append(
                 f"the job ended while it wrote {in_doubt[0]!r}, so this checkpoint will not be "
                 f"used; `gpubroker files fetch {set_id}` gives it, and a longer grace may help"

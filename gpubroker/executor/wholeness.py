@@ -10,7 +10,9 @@ from gpubroker.files.source import Source
 
 _LOG_NAME = re.compile(r"tfevents|(^|/)log[^/]*\.txt$|\.(log|out|err|csv|jsonl|wandb)$")
 # PyTorch, Lightning, NumPy and Keras all save zip archives.
-_ZIP_SUFFIXES = (".pt", ".pth", ".pth.tar", ".bin", ".ckpt", ".npz", ".keras", ".zip")
+_ZIP_SUFFIXES = (".pt", ".pth", ".tar", ".bin", ".ckpt", ".npz", ".keras", ".zip")
+_NEVER_EMPTY = (".pt", ".pth", ".npz", ".keras", ".safetensors")
+_ONE_SAVE_TAKES_NS = 600 * 10**9  # a damaged file that is older than this is left from another
 _ZIP_START, _ZIP_END, _ZIP_END_WITHIN = b"PK\3\4", b"PK\5\6", 22 + 65_535
 _MOST_HEADER_BYTES = 8 << 20
 
@@ -34,17 +36,20 @@ def cut_short(source: Source, unfinished: UnfinishedWrites) -> list[str]:
     names = (file.path for file in source.files if not (file.link or is_log(file.path)))
     versions = {name: source.versions[name] for name in names}
     has_finished = any(v.modified_ns >= unfinished.finished_after * 1e9 for v in versions.values())
+    began_ns = max((v.modified_ns for v in versions.values()), default=0) - _ONE_SAVE_TAKES_NS
     return [
         name
         for name, (inode, size, modified_ns) in versions.items()
         if modified_ns >= unfinished.since * 1e9
         or (inode in unfinished.inodes and not has_finished)
-        or _lacks_its_end(source, name, size)
+        or (modified_ns >= began_ns and _lacks_its_end(source, name, size))
     ]
 
 
 def _lacks_its_end(source: Source, name: str, size: int) -> bool:
     """This also sees a save that the job itself gave up, or that ran on another machine."""
+    if not size:
+        return name.endswith(_NEVER_EMPTY)
     if name.endswith(_ZIP_SUFFIXES) and source.read(name, 0, 4) == _ZIP_START:
         return _ZIP_END not in source.read(name, max(size - _ZIP_END_WITHIN, 0), _ZIP_END_WITHIN)
     if name.endswith(".safetensors") and (start := source.read(name, 0, 9))[8:] == b"{":

@@ -55,9 +55,9 @@ class Directory:
         return were_there
 
     def publish(self, set_id: int, files: Iterable[tuple[int, File]]) -> None:
-        """Each comes with the number of its draft."""
+        """Each comes with the number of its draft. Links go last, so that no file follows one."""
         made, directory = set(), self._drafts(set_id)
-        for number, file in files:
+        for number, file in sorted(files, key=lambda each: bool(each[1].link)):
             target, is_directory = self.root / file.path, file.path.endswith("/")
             if (parent := target if is_directory else target.parent) not in made:
                 parent.mkdir(parents=True, exist_ok=True)

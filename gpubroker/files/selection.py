@@ -59,6 +59,7 @@ class Selection:
             name, is_directory = prefix + path.name, path.is_dir()
             if any(fnmatch(name, each) or fnmatch(path.name, each) for each in self._exclude):
                 continue
+            path.lstat()  # what cannot be looked at must not pass for something to leave out
             if is_directory and any((path / n).exists() for n in ("pyvenv.cfg", "conda-meta")):
                 continue  # an environment works only where it was made
             if gitignore.is_ignored(path, is_directory and not path.is_symlink(), rules):

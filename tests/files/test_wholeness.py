@@ -28,9 +28,12 @@ def safetensors(path):
 def test_a_model_file_shows_that_it_was_cut(tmp_path, name, save):
     save(file := tmp_path / name)
     assert in_doubt(tmp_path) == []
-    for size in (file.stat().st_size - 30, 50_000, 20):
+    for size in (file.stat().st_size - 30, 50_000, 20, 0):
         os.truncate(file, size)
         assert in_doubt(tmp_path) == [name]
+    os.utime(file, (0, 0))
+    save(tmp_path / f"later-{name}")
+    assert in_doubt(tmp_path) == []
 
 
 def test_other_files_under_those_names_are_left_alone(tmp_path):

@@ -2,11 +2,12 @@
 
 import re
 import signal
+from pathlib import Path
 
 import pytest
 
 from gpubroker import BrokerError
-from tests.running.conftest import Site
+from tests.running.conftest import Site, as_root
 from tests.support.files import read_tree
 from tests.support.stack import eventually
 
@@ -118,6 +119,16 @@ def test_a_log_that_is_always_open_and_growing_is_no_obstacle(site, tmp_path):
     assert len(last["c/train.log"]) > len(saved["c/train.log"]) > 0
 
 
+@as_root
+def test_a_file_that_the_job_cannot_read_is_held_and_costs_no_other(site, tmp_path):
+    site.agent()
+    job, _ = site.run("echo a >a; echo b >b; chmod 0 b", checkpoint=["*"])
+    assert latest(site, job.id, tmp_path) == {"a": b"a\n"}
+    Path(job.held_results.directory, "b").chmod(0o600)
+    eventually(lambda: not site.client.job(job.id).holding)
+    assert latest(site, job.id, tmp_path) == {"a": b"a\n", "b": b"b\n"}
+
+
 def test_times_and_links_to_directories_are_put_back(site):
     site.agent()
     script = (
@@ -178,6 +189,7 @@ def test_in_a_shared_workdir_a_cut_off_save_is_undone(site, tmp_path):
     site.client.cancel(job)
     eventually(lambda: site.attempts(job) == ["stopped"])
     assert (site.shared / "c").read_text() == "whole\n"
+    assert (site.shared / "c.set-aside").read_text() == "half\n"
     assert "is back in the workdir" in site.log(job)
     site.client.fetch_files(next(site.client.files(job=job, kind="cut_off")).id, tmp_path / "apart")
     assert read_tree(tmp_path / "apart") == {"c": b"half\n"}

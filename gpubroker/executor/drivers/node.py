@@ -20,6 +20,7 @@ from gpubroker.executor.hardware import Hardware
 from gpubroker.executor.privileges import Account
 from gpubroker.executor.state_dir import Folder
 from gpubroker.executor.wholeness import UnfinishedWrites
+from gpubroker.private_files import is_there
 from gpubroker.protocol.images import runtimes_for
 from gpubroker.protocol.sync import Observed, Status
 
@@ -70,15 +71,15 @@ class NodeDriver:
                 process.stdin.write(msgspec.json.encode(piped))
 
     def was_launched(self, folder: Folder) -> bool:
-        return (folder.control / shim.LAUNCH).exists()
+        return is_there(folder.control / shim.LAUNCH)
 
     def has_started(self, folder: Folder) -> bool:
-        return (folder.control / shim.STARTED).exists()
+        return is_there(folder.control / shim.STARTED)
 
     def unfinished_writes(self, folder: Folder) -> UnfinishedWrites:
         """Until the shim has seen the job end, it cannot vouch for changes since its last look."""
         unseen_since = inf
-        if not (folder.control / shim.RESULT).exists():
+        if not is_there(folder.control / shim.RESULT):
             unseen_since = 0
             with suppress(FileNotFoundError):
                 unseen_since = (folder.control / write_watch.ALIVE).stat().st_mtime
@@ -88,10 +89,10 @@ class NodeDriver:
 
     def status(self, folder: Folder) -> Status:
         if self._shim_lives(folder):
-            return Status("running" if (folder.control / shim.STARTED).exists() else "queued")
+            return Status("running" if is_there(folder.control / shim.STARTED) else "queued")
         if process := self._shims.pop(folder.attempt, None):
             process.wait()
-        if (folder.control / shim.RESULT).exists():
+        if is_there(folder.control / shim.RESULT):
             with suppress(msgspec.DecodeError, OSError):
                 result = (folder.control / shim.RESULT).read_bytes()
                 return Status(

@@ -26,7 +26,7 @@ from gpubroker.executor.drivers.slurm_script import as_exports, script_for
 from gpubroker.executor.privileges import Account
 from gpubroker.executor.state_dir import VARIABLES, Folder, text_of
 from gpubroker.executor.wholeness import UnfinishedWrites
-from gpubroker.private_files import write_private
+from gpubroker.private_files import is_there, write_private
 from gpubroker.protocol.sync import Status
 
 logger = logging.getLogger(__name__)
@@ -65,7 +65,7 @@ class SlurmDriver:
         )
         write_private(folder.control / VARIABLES, as_exports(variables))
         write_private(script, script_for(folder, account, command))
-        while not (folder.control / "stop").exists():
+        while not is_there(folder.control / "stop"):
             job = psij.Job(self._spec(folder, script))
             try:
                 with self._one_command:
@@ -81,10 +81,10 @@ class SlurmDriver:
                 return
 
     def was_launched(self, folder: Folder) -> bool:
-        return (folder.control / "run.sh").exists()
+        return is_there(folder.control / "run.sh")
 
     def has_started(self, folder: Folder) -> bool:
-        return (folder.control / "started").exists()
+        return is_there(folder.control / "started")
 
     def unfinished_writes(self, folder: Folder) -> UnfinishedWrites:
         """The script makes this file at TERM, and removes it if the job ends by itself."""
@@ -108,9 +108,9 @@ class SlurmDriver:
                     "stopped", None, "on request" if native_id else "the gateway restarted"
                 )
         elif _age_s(control / "cancelled") > _FILES_SETTLE_S or self._has_left(native_id):
-            hint = "" if (control / "claim").exists() else f"; can its node see {control.parent}?"
+            hint = "" if is_there(control / "claim") else f"; can its node see {control.parent}?"
             return Status("stopped", None, f"Slurm job {native_id} ended without a result{hint}")
-        return Status("running" if (control / "started").exists() else "queued")
+        return Status("running" if is_there(control / "started") else "queued")
 
     def stop(self, folder: Folder) -> None:
         with suppress(FileExistsError):  # its time says how long the job has had
@@ -199,9 +199,9 @@ class SlurmDriver:
 def _is_due_for_scancel(folder: Folder) -> bool:
     """A script that is `watching` stops its job by itself, unless something has gone wrong."""
     stop = folder.control / "stop"
-    if not stop.exists() or (folder.control / "cancelled").exists():
+    if not is_there(stop) or is_there(folder.control / "cancelled"):
         return False
-    is_watching = (folder.control / "watching").exists()
+    is_watching = is_there(folder.control / "watching")
     return not is_watching or _age_s(stop) > folder.job.grace_s + _FILES_SETTLE_S
 
 
@@ -210,7 +210,7 @@ def _claim(control: Path) -> bool:
     with suppress(FileExistsError):
         (control / "claim").mkdir()
         (control / "claim/given-up").touch()
-    return (control / "claim/given-up").exists()
+    return is_there(control / "claim/given-up")
 
 
 def _ended(folder: Folder) -> Status | None:
@@ -220,16 +220,14 @@ def _ended(folder: Folder) -> Status | None:
     if result == "unstarted":
         return Status("start_failed", None, f"the job's account cannot enter {folder.working_dir}")
     # The script touches `signalled` while its job winds down, unless Slurm has killed them both.
-    is_its_own_stop = (control / "stop").exists() and not (control / "cancelled").exists()
+    is_its_own_stop = is_there(control / "stop") and not is_there(control / "cancelled")
     if not result and (is_its_own_stop or _age_s(control / "signalled") <= _WINDING_DOWN_S):
         return None
     ran_s = _age_s(control / "started") - _age_s(control / "signalled")
     # Slurm's clock starts a little before our script does.
     if ran_s + 5 >= (folder.job.walltime_s or math.inf):
         return Status("timed_out")
-    return Status(
-        "stopped", None, "on request" if (control / "stop").exists() else "Slurm ended it"
-    )
+    return Status("stopped", None, "on request" if is_there(control / "stop") else "Slurm ended it")
 
 
 def _age_s(path: Path) -> float:
