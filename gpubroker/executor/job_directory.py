@@ -25,7 +25,7 @@ from gpubroker.errors import Refusal
 from gpubroker.executor.privileges import Account, become
 from gpubroker.files.directory import DRAFTS_PREFIX, OPENED_AT_ONCE, Directory, close_all
 from gpubroker.private_files import is_there
-from gpubroker.protocol.files import File
+from gpubroker.protocol.files import File, directories_above
 
 SET_ASIDE = ".set-aside"
 
@@ -40,7 +40,7 @@ class JobDirectory(Directory):
         is_there(self.root)  # a lost mount must not pass for an empty directory
         names = list(islice(self._distinct(patterns, remarks), most))
         # One pattern may have kept a link, and another have followed it.
-        followed = {name[:n] for name in names for n, each in enumerate(name) if each == "/"}
+        followed = directories_above(names)
         return [name for name in names if name not in followed], remarks
 
     def set_aside(self, names: list[str]) -> None:

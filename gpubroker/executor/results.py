@@ -86,9 +86,10 @@ class Results:
                     left_out[name] = _REPLACED
             for name in names[most:]:
                 left_out[name] = f"and the rest are past the limit of {MOST_FILES:,} files"
+            lacks_only_barred = left_out.keys() <= set(source.barred)
             if kind == "outputs":
                 self._send_outputs(source, left_out, listed)
-            elif source.files and left_out.keys() <= {*source.barred * is_first_try}:
+            elif source.files and (not left_out or (is_first_try and lacks_only_barred)):
                 self._send_checkpoint(source)
         for name, why in left_out.items():
             more = f", and {len(left_out) - 1:,} more are left out" * (len(left_out) > 1)

@@ -4,6 +4,7 @@ A set's files are laid end to end and cut into pieces, each known by its SHA-256
 what is sent, checked, stored and cached, so a transfer resumes at the first missing piece.
 """
 
+from collections.abc import Iterable
 from datetime import datetime
 from pathlib import PurePosixPath
 from typing import Annotated, Literal
@@ -127,6 +128,14 @@ class HeldResults(Struct):
 def stays_inside(relative_path: str) -> bool:
     path = PurePosixPath(relative_path)
     return bool(relative_path) and not path.is_absolute() and ".." not in path.parts
+
+
+def directories_above(names: Iterable[str]) -> set[str]:
+    found = set()
+    for name in names:
+        while (name := name.rpartition("/")[0]) and name not in found:
+            found.add(name)
+    return found
 
 
 def size_in_words(size: int) -> str:

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 import msgspec
 
 from gpubroker.errors import Conflict, InvalidInput, quoted
-from gpubroker.protocol.files import LONGEST_PATH, File, Manifest, stays_inside
+from gpubroker.protocol.files import LONGEST_PATH, File, Manifest, directories_above, stays_inside
 from jobs.files.store import store
 from jobs.models import FileSet, Piece
 
@@ -25,9 +25,7 @@ def check(manifest: Manifest) -> None:
             raise InvalidInput(f"{quoted(file.path)} names no file, or is there twice", "files")
         else:
             files.add(name)
-        while (name := name.rpartition("/")[0]) and name not in directories:
-            directories.add(name)
-    for name in files & directories:
+    for name in files & (directories | directories_above(files | directories)):
         raise InvalidInput(f"{quoted(name)} is both a file and a directory", "files")
     sizes = {piece.digest: piece.size for piece in manifest.pieces}
     if any(sizes[piece.digest] != piece.size for piece in manifest.pieces):
