@@ -38,10 +38,12 @@ class JobDirectory(Directory):
         """The names of the files that the patterns cover, and remarks on what is not among them."""
         remarks: list[str] = []
         is_there(self.root)  # a lost mount must not pass for an empty directory
-        names = list(islice(self._distinct(patterns, remarks), most))
-        # One pattern may have kept a link, and another have followed it.
-        followed = directories_above(names)
-        return [name for name in names if name not in followed], remarks
+        found, names = self._distinct(patterns, remarks), list[str]()
+        while more := list(islice(found, most - len(names))):
+            # One pattern may have kept a link, and another have followed it.
+            followed = directories_above(names := names + more)
+            names = [name for name in names if name not in followed]
+        return names, remarks
 
     def set_aside(self, names: list[str]) -> None:
         for name in names:

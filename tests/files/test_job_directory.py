@@ -26,6 +26,13 @@ def test_a_link_is_kept_or_followed_but_never_both(tmp_path, patterns):
         manifests.check(Manifest(source.files, []))
 
 
+def test_a_dropped_link_does_not_hide_that_there_are_more_files(tmp_path):
+    write_tree(tmp_path, {"c/9/m": "", "y": "", "z": ""})
+    (tmp_path / "c/last").symlink_to("9")
+    names, _ = JobDirectory(tmp_path).matching(["c", "c/last", "y", "z"], 3)
+    assert names == ["c/9/m", "c/last/m", "y"]
+
+
 def test_a_checkpoints_link_takes_the_place_of_an_inputs_directory(tmp_path):
     directory = JobDirectory(write_tree(tmp_path, {"last/m": "input", "9/m": "saved"}))
     directory.prepare_drafts(1)
