@@ -2,6 +2,7 @@
 
 import pytest
 from django.contrib.auth.models import User
+from django.core.management import call_command
 from django.test import override_settings
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -114,3 +115,8 @@ def test_a_start_makes_an_administrator_only_when_there_is_none(api, tmp_path):
     api.patch("users/boss", is_active=False)
     assert administrators() == ["admin"]
     assert InProcess((tmp_path / "admin.token").read_text().strip()).get("me")["is_admin"]
+
+
+def test_djangos_system_checks_pass(api):
+    """Some need a database, so `make lint` cannot run them."""
+    call_command("check", databases=["default"], fail_level="WARNING")

@@ -32,7 +32,7 @@ def test_the_job_gets_it_and_it_is_nowhere_else(site, value):
     assert "HF_TOKEN" not in site.run("env")[1]
     agent.terminate()
     assert value[:20].encode() not in agent.communicate(timeout=60)[1]
-    assert "HF_TOKEN" in site.live.cli("secret", "list").stdout
+    assert "HF_TOKEN" in site.live.cli("secret", "list").stdout.split()
 
 
 def test_it_is_masked_in_the_log_even_across_a_pause_and_a_restart(site, value):
