@@ -80,7 +80,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
         widths = [max(map(len, column)) for column in zip_longest(*lines, fillvalue="")]
         print(
             "\n".join(
-                "  ".join(map(str.ljust, line, widths, strict=True)).rstrip() for line in lines
+                "  ".join(map(str.ljust, line, widths, strict=False)).rstrip() for line in lines
             ),
             flush=True,
         )

@@ -3,6 +3,7 @@ import subprocess
 
 import pytest
 
+from gpubroker.cli.output import print_table
 from tests.support.stack import GPUBROKER, clean_environment, gpubroker
 
 
@@ -117,3 +118,8 @@ def test_completion():
         "COMP_CWORD": "2",
     }
     assert gpubroker(env=env).stdout.split() == ["--vram"]
+
+
+def test_a_tables_row_may_be_short(capsys):
+    print_table(["a", "b"], [["1"], ["22", "3"]])
+    assert capsys.readouterr().out == "a   b\n1\n22  3\n"
